@@ -1,0 +1,1 @@
+"""A compiler and runtime for TensorFlow models that needs no TensorFlow."""

@@ -1,0 +1,1 @@
+"""Element types, errors, limits and atomic writes."""

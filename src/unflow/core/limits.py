@@ -1,0 +1,24 @@
+"""The limits that keep a hostile or damaged model from exhausting the machine."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Sequence
+
+from unflow.core.errors import LimitError
+
+MAX_RANK = 32
+MAX_CALL_DEPTH = 64
+MAX_TENSOR_BYTES = int(os.environ.get("UNFLOW_MAX_TENSOR_BYTES", 0)) or (
+    os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+)
+
+
+def check_tensor_size(shape: Sequence[int], itemsize: int) -> None:
+    size = math.prod(shape) * itemsize
+    if size > MAX_TENSOR_BYTES:
+        raise LimitError(
+            f"a tensor of shape {list(shape)} needs {size:,} bytes; "
+            f"the limit is {MAX_TENSOR_BYTES:,} (UNFLOW_MAX_TENSOR_BYTES)"
+        )
