@@ -10,6 +10,7 @@ from unflow.core.errors import LimitError
 
 MAX_RANK = 32
 MAX_CALL_DEPTH = 64
+MAX_RECORD_BYTES = 1 << 30  # one record or line of a data file
 MAX_TENSOR_BYTES = int(os.environ.get("UNFLOW_MAX_TENSOR_BYTES", 0)) or (
     os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 )

@@ -1,0 +1,60 @@
+"""TFRecord files: each record is a length, its checksum, the data and their checksum."""
+
+from __future__ import annotations
+
+import gzip
+import struct
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from fastcrc import crc32
+
+from unflow.core.errors import InvalidArgumentError, LimitError
+from unflow.core.limits import MAX_RECORD_BYTES
+
+_HEADER = struct.Struct("<QI")
+HEADER_BYTES = _HEADER.size
+
+
+def read_records(path: Path | str) -> Iterator[bytes]:
+    """The records of a plain or gzip-compressed file."""
+    try:
+        with open(path, "rb") as file:
+            # A plain file's first length can look like gzip's magic number, so its checksum decides.
+            head = file.peek(HEADER_BYTES)
+            compressed = head.startswith(b"\x1f\x8b") and not starts_record(head)
+            yield from records_in(gzip.open(file) if compressed else file, str(path))  # type: ignore[arg-type]
+    except (OSError, EOFError, zlib.error) as error:
+        raise InvalidArgumentError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def records_in(stream: IO[bytes], name: str) -> Iterator[bytes]:
+    number = 0
+    while header := stream.read(HEADER_BYTES):
+        number += 1
+        if not starts_record(header):
+            raise InvalidArgumentError(
+                f"{name} is not a TFRecord file"
+                if number == 1
+                else f"{name} is damaged at the start of record {number}"
+            )
+        length, _ = _HEADER.unpack(header)
+        if length > MAX_RECORD_BYTES:
+            raise LimitError(f"record {number} of {name} claims {length:,} bytes; the limit is {MAX_RECORD_BYTES:,}")
+        data, footer = stream.read(length), stream.read(4)
+        if len(footer) < 4:
+            raise InvalidArgumentError(f"{name} ends in the middle of record {number}")
+        if _checksum(data) != int.from_bytes(footer, "little"):
+            raise InvalidArgumentError(f"record {number} of {name} is damaged: its checksum does not match")
+        yield data
+
+
+def starts_record(head: bytes) -> bool:
+    return len(head) >= HEADER_BYTES and _checksum(head[:8]) == _HEADER.unpack_from(head)[1]
+
+
+def _checksum(data: bytes) -> int:
+    crc = crc32.iscsi(data)
+    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
