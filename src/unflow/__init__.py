@@ -1,1 +1,54 @@
 """A compiler and runtime for TensorFlow models that needs no TensorFlow."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from unflow.core.errors import (
+    DeadlineError,
+    InvalidArgumentError,
+    InvalidModelError,
+    LimitError,
+    UnflowError,
+    UnsupportedError,
+)
+
+if TYPE_CHECKING:
+    from unflow.api import Model as Model
+    from unflow.api import Signature as Signature
+    from unflow.api import load as load
+    from unflow.core.specs import RaggedTensor as RaggedTensor
+    from unflow.core.specs import SparseTensor as SparseTensor
+    from unflow.core.specs import TensorSpec as TensorSpec
+
+# Imported on first use, so that a start pays only for what it calls.
+_HOMES = {
+    "load": "api",
+    "Model": "api",
+    "Signature": "api",
+    "RaggedTensor": "core.specs",
+    "SparseTensor": "core.specs",
+    "TensorSpec": "core.specs",
+}
+
+__all__ = [
+    "DeadlineError",
+    "InvalidArgumentError",
+    "InvalidModelError",
+    "LimitError",
+    "UnflowError",
+    "UnsupportedError",
+]
+__all__ += list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'unflow' has no attribute '{name}'")
+    globals()[name] = getattr(importlib.import_module(f"unflow.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -10,6 +10,8 @@ from unflow.core.errors import LimitError
 
 MAX_RANK = 32
 MAX_CALL_DEPTH = 64
+MAX_LOWERED_NODES = 5_000_000  # with calls inlined
+MAX_NODE_PORTS = 1 << 20
 MAX_RECORD_BYTES = 1 << 30  # one record or line of a data file
 MAX_TENSOR_BYTES = int(os.environ.get("UNFLOW_MAX_TENSOR_BYTES", 0)) or (
     os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")

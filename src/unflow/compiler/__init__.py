@@ -1,0 +1,1 @@
+"""From an opened model to a program."""

@@ -1,0 +1,1 @@
+"""Typed SSA with regions and symbolic dims. Nothing here knows TensorFlow."""

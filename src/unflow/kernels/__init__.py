@@ -1,0 +1,1 @@
+"""Host kernels: plain functions over NumPy arrays."""

@@ -1,0 +1,45 @@
+"""Convolution and pooling over channels-last arrays, one filter tap at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from unflow.core.dtypes import Array
+
+Index = tuple[slice, ...]
+
+
+def taps(
+    extent: Sequence[int],
+    size: Sequence[int],
+    window: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    padding: Sequence[int],
+) -> Iterator[tuple[tuple[int, ...], Index, Index]]:
+    """For each tap: its position, the part of the image that it reads, and the outputs that it reaches."""
+    for tap in np.ndindex(*window):
+        read, reached = [slice(None)], [slice(None)]
+        for at, limit, count, stride, dilation, pad in zip(tap, extent, size, strides, dilations, padding):
+            offset = at * dilation - pad
+            first, stop = max(0, -(offset // stride)), min(count, (limit - 1 - offset) // stride + 1)
+            if first >= stop:
+                break
+            read.append(slice(first * stride + offset, (stop - 1) * stride + offset + 1, stride))
+            reached.append(slice(first, stop))
+        else:
+            yield tap, tuple(read), tuple(reached)
+
+
+def mix_channels(x: Array, weights: Array) -> Array:
+    """`x[..., groups * inputs]` times `weights[inputs, groups * outputs]`, group by group."""
+    inputs, outputs = weights.shape
+    groups = x.shape[-1] // inputs
+    if groups == 1:
+        return (x.reshape(-1, inputs) @ weights).reshape(*x.shape[:-1], outputs)
+    if inputs == 1:
+        return (x if outputs == groups else np.repeat(x, outputs // groups, -1)) * weights[0]
+    grouped = x.reshape(-1, groups, inputs).transpose(1, 0, 2) @ weights.reshape(inputs, groups, -1).transpose(1, 0, 2)
+    return grouped.transpose(1, 0, 2).reshape(*x.shape[:-1], outputs)

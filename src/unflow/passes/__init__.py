@@ -1,0 +1,1 @@
+"""IR to IR. Nothing here knows TensorFlow."""

@@ -1,0 +1,1 @@
+"""Runs compiled programs: the host interpreter, native code, and the cache that holds them."""
