@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -48,11 +49,44 @@ def _complex(real: Array, imaginary: Array) -> Array:
     return result
 
 
-def _each(function: Callable[[float], float]) -> Callable[[Array], Array]:
-    return lambda x: np.fromiter(map(function, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
+def polynomial(coefficients: Sequence[float], x: Array) -> Array:
+    """The coefficients start with the constant term."""
+    result = np.full_like(x, coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        result *= x
+        result += coefficient
+    return result
 
 
-erf, erfc = _each(math.erf), _each(math.erfc)
+_ERF_SERIES = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(13)]
+
+
+@cache
+def _erfc_fit(degree: int) -> list[float]:
+    """`(1 + 2x) exp(x²) erfc(x)` is nearly constant, and so close to a short polynomial in `(x - 4) / (x + 4)`."""
+    low, high = -1, 0.73  # erfc is still a normal float there
+    t = (low + high) / 2 + (high - low) / 2 * np.cos(np.pi * (np.arange(degree + 1) + 0.5) / (degree + 1))
+    x = np.round(4 * (1 + t) / (1 - t) * 2**20) / 2**20  # so that its square is exact
+    scaled = (1 + 2 * x) * np.exp(x * x) * [math.erfc(point) for point in x]
+    return np.linalg.solve(np.vander((x - 4) / (x + 4), increasing=True), scaled).tolist()
+
+
+def erfc(x: Array) -> Array:
+    size = np.minimum(np.abs(x), 28)
+    scaled = polynomial(_erfc_fit(22 if x.itemsize > 4 else 10), (size - 4) / (size + 4))
+    tail = scaled / (1 + 2 * size) * np.exp(-size * size)
+    return np.where(x < 0, 2 - tail, np.where(x == 0, 1, tail))
+
+
+def erf(x: Array) -> Array:
+    size = np.abs(x)
+    near_zero = x * polynomial(_ERF_SERIES[: 13 if x.itemsize > 4 else 6], x * x)
+    return np.where(size < 0.5, near_zero, np.copysign(1 - erfc(size), x))
+
+
+def population_count(x: Array) -> Array:
+    return np.bitwise_count(x.astype(f"u{x.itemsize}"))
+
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "neg": np.negative,

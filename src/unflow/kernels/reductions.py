@@ -1,0 +1,11 @@
+"""Reductions that no primitive computes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from unflow.core.dtypes import Array
+
+
+def running_logsumexp(x: Array, *, axis: int) -> Array:
+    return np.logaddexp.accumulate(x, axis)
