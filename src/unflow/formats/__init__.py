@@ -1,1 +1,1 @@
-"""Files in and out."""
+"""Files in and out: protocol buffers, tensors, checkpoints and model folders."""

@@ -1,0 +1,3 @@
+from unflow.cli import main
+
+main()

@@ -1,0 +1,36 @@
+"""Message classes for the `.proto` files of this folder: `schema.GraphDef`, or `message("tensorflow.GraphDef")`.
+
+They live in a private descriptor pool, so that unflow and TensorFlow can share a process.
+After editing a `.proto` file, run `scripts/compile_schema.py`.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+Message: TypeAlias = Any
+DESCRIPTORS = Path(__file__).with_name("descriptors.binpb")
+
+
+@cache
+def pool() -> Any:
+    private = descriptor_pool.DescriptorPool()
+    for file in descriptor_pb2.FileDescriptorSet.FromString(DESCRIPTORS.read_bytes()).file:
+        private.Add(file)
+    return private
+
+
+@cache
+def message(full_name: str) -> Any:
+    return message_factory.GetMessageClass(pool().FindMessageTypeByName(full_name))
+
+
+def __getattr__(name: str) -> Any:
+    try:
+        return message(f"tensorflow.{name}")
+    except KeyError:
+        raise AttributeError(name) from None

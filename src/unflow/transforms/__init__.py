@@ -1,0 +1,1 @@
+"""Graph to graph: pruning, inlining, control flow, freezing and editing."""
