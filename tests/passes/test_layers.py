@@ -30,6 +30,13 @@ def negated_mean(b, x):
     return x * inv + (-m * inv + BETA)
 
 
+def shifted_moments(b, x):
+    m = mean(b, x)
+    rest = mean(b, x - m)
+    inv = b.map("rsqrt", b.maximum(mean(b, (x - m) * (x - m)) - rest * rest, 0) + 1e-3) * GAMMA
+    return x * inv + (BETA - m * inv)
+
+
 def divided(b, x):
     centered = x - b.reduce("sum", x, [-1], keep=True) / 8
     return GAMMA * centered / b.map("sqrt", 1e-3 + mean(b, b.map("pow", centered, 2))) + BETA
@@ -45,7 +52,7 @@ def as_batch_norm(b, x):
 
 
 @pytest.mark.parametrize("shape", [("n", "l", 8), (2, 3, 8)])
-@pytest.mark.parametrize("body", [scale_and_shift, negated_mean, divided, as_batch_norm])
+@pytest.mark.parametrize("body", [scale_and_shift, negated_mean, shifted_moments, divided, as_batch_norm])
 def test_layer_normalization(body, shape):
     function = rewritten(body, shape)
     assert steps(function) == "Normalize mul add"

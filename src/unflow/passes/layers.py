@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -31,19 +32,22 @@ def _squared(y: Value) -> Value | None:
     return y.inputs[0] if op_of(y) == "mul" and y.inputs[0] is y.inputs[1] else None
 
 
-def _spread(variance: Value) -> Spread | None:
+def _spreads(variance: Value) -> Iterator[Spread]:
+    """The ways to read a value as a spread, the most complete first."""
     if (clamped := with_number(variance, "max")) and clamped[1] == 0:
         variance = clamped[0]
-    if op_of(variance) == "sub":  # E[x^2] - E[x]^2
-        squares, mean = reduced(variance.inputs[0], "mean"), _squared(variance.inputs[1])
-        if squares and mean is not None and (x := _squared(squares[0])) is not None:
-            return Spread(x, squares[1], mean) if reduced(mean, "mean") == (x, squares[1]) else None
-    if not (squares := reduced(variance, "mean")) or (deviation := _squared(squares[0])) is None:
-        return None
-    for x, mean in (deviation.inputs, deviation.inputs[::-1]) if op_of(deviation) == "sub" else ():
-        if reduced(mean, "mean") == (x, squares[1]):
-            return Spread(x, squares[1], mean)
-    return Spread(deviation, squares[1], None)
+    is_difference = op_of(variance) == "sub"  # E[x^2] - E[x]^2
+    squares = reduced(variance.inputs[0] if is_difference else variance, "mean")
+    if not squares or (x := _squared(squares[0])) is None:
+        return
+    axes = squares[1]
+    mean = _squared(variance.inputs[1]) if is_difference else None
+    if is_difference and (mean is None or reduced(mean, "mean") != (x, axes)):
+        return
+    for source, own_mean in (x.inputs, x.inputs[::-1]) if op_of(x) == "sub" else ():
+        if reduced(own_mean, "mean") == (source, axes):
+            yield Spread(source, axes, own_mean)
+    yield Spread(x, axes, mean)
 
 
 def _along(b: Rewriting, primitive: Primitive, x: Value, axes: tuple[int, ...]) -> Value | None:
@@ -60,18 +64,24 @@ def normalization(b: Rewriting, y: Value) -> Value | None:
         if op_of(scale) != "rsqrt" and not (op_of(scale) == "pow" and is_number(scale.inputs[1], -0.5)):
             continue
         variance, epsilon = with_number(scale.inputs[0], "add") or (scale.inputs[0], 0.0)
-        if not 0 <= epsilon < math.inf or not (spread := _spread(variance)) or spread.x.shape != y.shape:
-            continue
-        x, axes, mean = spread
-        terms = expand(y, x, scale, *([] if mean is None else [mean]))
-        offset, gain = terms.pop((), None), terms.pop(term(x, scale), None)
-        if gain is None or not np.isfinite(gain).all():
-            continue
-        if mean is not None and not np.array_equal(terms.pop(term(mean, scale), None), -gain):
-            continue
-        if not terms and (normal := _along(b, p.Normalize(epsilon, mean is not None), x, axes)) is not None:
-            return normal * gain if offset is None else normal * gain + offset
+        for spread in _spreads(variance) if 0 <= epsilon < math.inf else ():
+            if spread.x.shape == y.shape and (found := _normalized(b, y, spread, scale, epsilon)) is not None:
+                return found
     return None
+
+
+def _normalized(b: Rewriting, y: Value, spread: Spread, scale: Value, epsilon: float) -> Value | None:
+    """If y is `(x - mean) * scale * gain + offset`."""
+    x, axes, mean = spread
+    terms = expand(y, x, scale, *([] if mean is None else [mean]))
+    offset, gain = terms.pop((), None), terms.pop(term(x, scale), None)
+    if gain is None or not np.isfinite(gain).all():
+        return None
+    if mean is not None and not np.array_equal(terms.pop(term(mean, scale), np.nan), -gain):
+        return None
+    if terms or (normal := _along(b, p.Normalize(epsilon, mean is not None), x, axes)) is None:
+        return None
+    return normal * gain if offset is None else normal * gain + offset
 
 
 @rewrite("mul", "add", needs=["erf", "erfc", "tanh"], exact=False)

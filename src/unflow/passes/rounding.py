@@ -10,6 +10,7 @@ from unflow.core import dtypes
 from unflow.ir import primitives as p
 from unflow.ir.nodes import Function, Node, Value
 from unflow.ir.primitive import Composite
+from unflow.ir.primitives.control import Typed
 
 JUMPS = frozenset({"floor", "ceil", "round", "sign", "floordiv", "mod", "rem"})
 BOUNDED_DOMAINS = frozenset({"asin", "acos", "acosh", "atanh"})  # one bit past 1 gives NaN
@@ -45,5 +46,5 @@ def _jumps(node: Node) -> bool:
     primitive = node.primitive
     if isinstance(primitive, p.Elementwise) and (primitive.op in JUMPS or primitive.op in BOUNDED_DOMAINS):
         return True
-    opaque = isinstance(primitive, (p.Kernel, p.Deferred, p.While, p.Scan))
+    opaque = isinstance(primitive, Typed)
     return opaque or not all(dtypes.is_float(value.dtype) for value in node.outputs)
