@@ -13,6 +13,7 @@ MAX_CALL_DEPTH = 64
 MAX_LOWERED_NODES = 5_000_000  # with calls inlined
 MAX_NODE_PORTS = 1 << 20
 MAX_RECORD_BYTES = 1 << 30  # one record or line of a data file
+MAX_IMAGE_PIXELS = 1 << 28  # of a decoded image, over all its frames
 MAX_TENSOR_BYTES = int(os.environ.get("UNFLOW_MAX_TENSOR_BYTES", 0)) or (
     os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 )
@@ -25,3 +26,8 @@ def check_tensor_size(shape: Sequence[int], itemsize: int) -> None:
             f"a tensor of shape {list(shape)} needs {size:,} bytes; "
             f"the limit is {MAX_TENSOR_BYTES:,} (UNFLOW_MAX_TENSOR_BYTES)"
         )
+
+
+def check_image_size(width: int, height: int) -> None:
+    if width * height > MAX_IMAGE_PIXELS:
+        raise LimitError(f"the image has {width * height:,} pixels; the limit is {MAX_IMAGE_PIXELS:,}")
