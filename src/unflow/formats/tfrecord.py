@@ -9,10 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from fastcrc import crc32
-
 from unflow.core.errors import InvalidArgumentError, LimitError
 from unflow.core.limits import MAX_RECORD_BYTES
+from unflow.formats.table import checksum
 
 _HEADER = struct.Struct("<QI")
 HEADER_BYTES = _HEADER.size
@@ -46,15 +45,10 @@ def records_in(stream: IO[bytes], name: str) -> Iterator[bytes]:
         data, footer = stream.read(length), stream.read(4)
         if len(footer) < 4:
             raise InvalidArgumentError(f"{name} ends in the middle of record {number}")
-        if _checksum(data) != int.from_bytes(footer, "little"):
+        if checksum(data) != int.from_bytes(footer, "little"):
             raise InvalidArgumentError(f"record {number} of {name} is damaged: its checksum does not match")
         yield data
 
 
 def starts_record(head: bytes) -> bool:
-    return len(head) >= HEADER_BYTES and _checksum(head[:8]) == _HEADER.unpack_from(head)[1]
-
-
-def _checksum(data: bytes) -> int:
-    crc = crc32.iscsi(data)
-    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+    return len(head) >= HEADER_BYTES and checksum(head[:8]) == _HEADER.unpack_from(head)[1]
