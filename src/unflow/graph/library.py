@@ -165,6 +165,10 @@ class Function:
             raise error.add_context(f"in function '{self.name}'") from None
         return nodes
 
+    @cached_property
+    def ops(self) -> frozenset[str]:
+        return frozenset([node.op for node in (self.nodes.values() if self._is_built else self._proto.node_def)])
+
     def unwired_nodes(self) -> list[Node]:
         """The nodes, perhaps without their inputs. This works on a template and on a damaged body too."""
         if self._is_built:
