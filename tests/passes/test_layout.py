@@ -89,3 +89,11 @@ def test_a_slice_within_one_part_skips_the_join(start, wanted):
 def test_joining_strings_keeps_its_order():
     function = optimized(build(lambda b, x: b"a" + x, (2,), dtype=dtypes.STRING))
     assert function.nodes[0].inputs[1] is function.parameters[0]
+
+
+@pytest.mark.parametrize(("position", "wanted"), [(1, "add"), (2, "BroadcastTo CheckIndex Take add")])
+def test_a_repeated_index_is_looked_up_once(position, wanted):
+    def body(b, x):
+        return x + b.take(b.const(floats(2, 4)), b.checked(b.full(x.shape[:1], position, dtypes.INT32), 2))
+
+    assert steps(rewritten(body, ("n", 4), n=3 if position < 2 else 0)) == wanted

@@ -144,6 +144,20 @@ def take_as_slice(b: Rewriting, y: Value) -> Value | None:
     return b.reshape(b.slice_axis(x, axis, int(positions[0]), len(positions), step), y.shape)
 
 
+@rewrite(p.CheckIndex, p.Take, needs=[p.BroadcastTo])
+def repeated_index(b: Rewriting, y: Value) -> Value | None:
+    """A constant index that is broadcast is checked and used once."""
+    *table, index = y.inputs
+    primitive, positions = primitive_of(y), _unbroadcast(index).const
+    if positions is None or not index.made_by(p.BroadcastTo) or not positions.size:
+        return None
+    limit = table[0].shape[primitive.axis] if table else primitive.limit
+    if not isinstance(limit, int) or positions.min() < 0 or positions.max() >= limit:
+        return None
+    once = b.const(positions.reshape((1,) * (index.rank - positions.ndim) + positions.shape))
+    return b.broadcast_to(b.emit(primitive, *table, once), y.shape) if table else index
+
+
 @rewrite(p.Concat)
 def flatten_joins(b: Rewriting, y: Value) -> Value | None:
     joining = primitive_of(y)
@@ -172,5 +186,5 @@ def slice_of_one_part(b: Rewriting, y: Value) -> Value | None:
 
 RULES = (
     constant_last, shrink_constants, broadcast_afterwards, skip_lossless_cast, truth_of_cast, undo_twice, plain_select,
-    square, cube, divide_by_root, mean_of_sum, take_as_slice, flatten_joins, slice_of_one_part,
+    square, cube, divide_by_root, mean_of_sum, take_as_slice, repeated_index, flatten_joins, slice_of_one_part,
 )  # fmt: skip

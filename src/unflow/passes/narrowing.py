@@ -67,6 +67,7 @@ def _sources(node: Node, axis: int) -> Sources | None:
         return next(({0: own} for own in range(len(shape)) if _place(shape, own) == place), None)
     separate = (
         (isinstance(primitive, (p.Softmax, p.Normalize, p.FFT)) and axis < y.rank - 1)
+        or (isinstance(primitive, p.FakeQuantize) and axis < y.rank - primitive.axes)
         or (isinstance(primitive, p.Reduce) and axis not in primitive.axes)
         or (isinstance(primitive, p.Pad) and primitive.pads[axis] == (0, 0))
         or (isinstance(primitive, Windowed) and axis == 0)
