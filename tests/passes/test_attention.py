@@ -60,6 +60,18 @@ def test_a_mask_that_hides_nan_stays_a_select():
     assert "Attention" not in steps(rewritten(body, (2, 1), (2, 1), feeds=feeds))
 
 
+@pytest.mark.parametrize(("fill", "recognized"), [(-2e38, True), (-np.inf, True), (-1e9, False)])
+@pytest.mark.parametrize("odd", [0, np.nan, np.inf])
+def test_a_select_is_a_bias_in_self_attention(fill, recognized, odd):
+    def body(b, x):
+        q, k, v = (dense(b, x, 4, seed) for seed in range(3))
+        mask = b.const([[False, False], [True, False]])
+        return b.softmax(b.select(mask, q @ flip(b, k), fill)) @ v
+
+    function = rewritten(body, ("n", 2, 2), feeds=[np.float32([[[30, -20], [odd, 50]]])])
+    assert ("Attention" in steps(function)) == recognized
+
+
 def encoder(b, x, mask):
     n, length, _ = x.shape
     q, k, v = (b.transpose(b.reshape(dense(b, x, 8, seed), (n, length, 2, 4)), (0, 2, 1, 3)) for seed in range(3))

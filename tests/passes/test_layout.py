@@ -68,7 +68,11 @@ def test_only_lossless_casts_go(through, wanted):
 
 def test_conditions_are_simplified():
     def body(b, x):
-        return b.select(~b.map("not_equal", b.cast(x > 0, x.dtype), 0), -(-x), b.select(x > 1, x * 2, x * 2))  # noqa: B002
+        return b.select(
+            ~b.map("not_equal", b.cast(b.select(b.const(True) & (x > 0), True, b.const(False)), x.dtype), 0),
+            -(-x),
+            b.select(x > 1, x * 2, x * 2),
+        )
 
     assert steps(rewritten(body, (5,))) == "less mul select"
 

@@ -8,11 +8,13 @@ from unflow.ir import dims
 from unflow.ir import primitives as p
 from unflow.ir.dims import Shape
 from unflow.ir.nodes import Value
+from unflow.ir.primitives.elementwise import only_element
 from unflow.passes.affine import MAX_FACTOR
-from unflow.passes.matching import op_of, primitive_of, with_number
+from unflow.passes.matching import op_of, primitive_of, with_constant, with_number
 from unflow.passes.rewriting import Rewriting, rewrite
 
 MAX_STEPS = 8
+ABSORBING = -9e29
 
 
 class Bias(NamedTuple):
@@ -73,15 +75,41 @@ def _unscaled(b: Rewriting, x: Value, steps: int = 3) -> tuple[Value, float]:
     return x, 1.0
 
 
+def _selects_scores(y: Value) -> bool:
+    """Whether y has, in place of some scores, a number so low that adding a score does not change it."""
+    if op_of(y) != "select" or y.inputs[1].shape != y.shape or (fill := only_element(y.inputs[2])) is None:
+        return False
+    return bool(fill <= ABSORBING)
+
+
+def _projected(y: Value) -> Value | None:
+    """x, if y is a dense layer of x, rearranged."""
+    for _ in range(MAX_STEPS):
+        if y.made_by(p.MatMul):
+            return y.inputs[0] if y.inputs[1].const is not None else None
+        if not (y.made_by(p.Reshape) or y.made_by(p.Transpose) or with_constant(y, "add") or with_number(y, "mul")):
+            break
+        y = y.inputs[0]
+    return None
+
+
 @rewrite(p.MatMul, needs=[p.Softmax, "exp"], exact=False)
 def attention(b: Rewriting, y: Value) -> Value | None:
     shares, v = y.inputs
     softmax = shares.inputs[0] if shares.made_by(p.Reshape) and _same_matrices(shares, shares.inputs[0]) else shares
     if not softmax.made_by(p.Softmax) or not b.single_use(shares) or not b.single_use(softmax):
         return None
-    if shares.shape[:-2] != v.shape[:-2] or not (scores := _scores(b, softmax.inputs[0], 1.0, (), MAX_STEPS)):
+    (masked,) = softmax.inputs
+    is_selected = _selects_scores(masked) and b.single_use(masked)
+    scores = _scores(b, masked.inputs[1] if is_selected else masked, 1.0, (), MAX_STEPS)
+    if not scores or shares.shape[:-2] != v.shape[:-2]:
         return None
     q, k, scale, biases = scores
+    if is_selected:
+        # A select hides NaN and an addition does not. That cannot show if the same NaN is among the values.
+        if biases or (source := _projected(v)) is None or _projected(q) is not source or _projected(k) is not source:
+            return None
+        biases = (Bias(b.select(masked.inputs[0], 0, masked.inputs[2]), 1.0, masked.shape),)
     batch = (biases[0].added_to if biases else y.shape)[:-2]
     if len(batch) > 2 or q.shape[:-2] != k.shape[:-2] or any(bias.added_to[:-2] != batch for bias in biases):
         return None

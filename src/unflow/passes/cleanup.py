@@ -17,7 +17,7 @@ MAX_SEARCHED_PARTS = 64
 MAX_SCANNED_ELEMENTS = 1 << 14
 
 
-@rewrite("add", "mul", "max", "min", "equal", "not_equal")
+@rewrite("add", "mul", "max", "min", "equal", "not_equal", "and", "or")
 def constant_last(b: Rewriting, y: Value) -> Value | None:
     first, second = y.inputs
     if first.const is None or second.const is not None or first.dtype == dtypes.STRING:
@@ -96,7 +96,15 @@ def plain_select(b: Rewriting, y: Value) -> Value | None:
     condition, yes, no = y.inputs
     if yes is no:
         return b.broadcast_to(yes, y.shape)
+    if y.dtype == dtypes.BOOL and is_number(yes, True) and is_number(no, False):
+        return b.broadcast_to(condition, y.shape)
     return b.select(condition.inputs[0], no, yes) if op_of(condition) == "not" else None
+
+
+@rewrite("and", "or")
+def neutral_condition(b: Rewriting, y: Value) -> Value | None:
+    x, other = y.inputs
+    return b.broadcast_to(x, y.shape) if y.dtype == dtypes.BOOL and is_number(other, op_of(y) == "and") else None
 
 
 @rewrite("pow")
@@ -186,5 +194,5 @@ def slice_of_one_part(b: Rewriting, y: Value) -> Value | None:
 
 RULES = (
     constant_last, shrink_constants, broadcast_afterwards, skip_lossless_cast, truth_of_cast, undo_twice, plain_select,
-    square, cube, divide_by_root, mean_of_sum, take_as_slice, repeated_index, flatten_joins, slice_of_one_part,
+    neutral_condition, square, cube, divide_by_root, mean_of_sum, take_as_slice, repeated_index, flatten_joins, slice_of_one_part,
 )  # fmt: skip
