@@ -66,7 +66,7 @@ def test_a_select_is_a_bias_in_self_attention(fill, recognized, odd):
     def body(b, x):
         q, k, v = (dense(b, x, 4, seed) for seed in range(3))
         mask = b.const([[False, False], [True, False]])
-        return b.softmax(b.select(mask, q @ flip(b, k), fill)) @ v
+        return dense(b, b.softmax(b.select(mask, q @ flip(b, k), fill)) @ v, 2)
 
     function = rewritten(body, ("n", 2, 2), feeds=[np.float32([[[30, -20], [odd, 50]]])])
     assert ("Attention" in steps(function)) == recognized

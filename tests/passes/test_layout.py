@@ -70,7 +70,7 @@ def test_conditions_are_simplified():
     def body(b, x):
         return b.select(
             ~b.map("not_equal", b.cast(b.select(b.const(True) & (x > 0), True, b.const(False)), x.dtype), 0),
-            -(-x),
+            b.map("neg", -x),
             b.select(x > 1, x * 2, x * 2),
         )
 

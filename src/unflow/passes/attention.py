@@ -106,7 +106,8 @@ def attention(b: Rewriting, y: Value) -> Value | None:
         return None
     q, k, scale, biases = scores
     if is_selected:
-        # A select hides NaN and an addition does not. That cannot show if the same NaN is among the values.
+        # A select hides NaN and an addition does not. In self-attention the same NaN is among the values, so the
+        # result is not finite either way; only an infinity in a row that is masked throughout comes out as NaN.
         if biases or (source := _projected(v)) is None or _projected(q) is not source or _projected(k) is not source:
             return None
         biases = (Bias(b.select(masked.inputs[0], 0, masked.inputs[2]), 1.0, masked.shape),)

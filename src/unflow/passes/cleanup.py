@@ -194,5 +194,6 @@ def slice_of_one_part(b: Rewriting, y: Value) -> Value | None:
 
 RULES = (
     constant_last, shrink_constants, broadcast_afterwards, skip_lossless_cast, truth_of_cast, undo_twice, plain_select,
-    neutral_condition, square, cube, divide_by_root, mean_of_sum, take_as_slice, repeated_index, flatten_joins, slice_of_one_part,
+    neutral_condition, square, cube, divide_by_root, mean_of_sum, take_as_slice, repeated_index, flatten_joins,
+    slice_of_one_part,
 )  # fmt: skip
