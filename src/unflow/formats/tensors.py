@@ -157,6 +157,23 @@ def from_array(array: Array, enum: int | None = None) -> Message:
     return proto
 
 
+def fill_typed(proto: Message, array: Array) -> None:
+    """Make an empty TensorProto hold the array in the field for its type, such as `float_val`."""
+    dtype, flat = array.dtype, array.ravel()
+    proto.dtype = dtype_enum(dtype)
+    proto.tensor_shape.CopyFrom(from_shape(array.shape))
+    field = "string_val" if dtype == dtypes.STRING else _VALUE_FIELDS.get(dtype.name, "int_val")
+    if dtypes.is_half(dtype) and dtype.itemsize == 1:
+        proto.float8_val = flat.tobytes()
+    elif dtypes.is_half(dtype):
+        proto.half_val.extend(flat.view(np.uint16).tolist())
+    elif dtype.kind in "fc":  # on the wire, a packed field of these is the array's own bytes
+        tag = varint(proto.DESCRIPTOR.fields_by_name[field].number << 3 | 2)
+        proto.MergeFromString(tag + varint(flat.nbytes) + flat.tobytes())
+    else:
+        getattr(proto, field).extend(flat.tolist())
+
+
 def read_varints(data: bytes, count: int, position: int = 0) -> tuple[list[int], int]:
     """`count` base-128 integers, and the position after them."""
     values = []
