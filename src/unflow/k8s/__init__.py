@@ -1,0 +1,1 @@
+"""The server on Kubernetes: its manifests, its status and a dump for post-mortems."""

@@ -1,0 +1,83 @@
+"""Writes predictions as TensorFlow Serving's JSON."""
+
+from __future__ import annotations
+
+import math
+import struct
+from typing import Any
+
+import numpy as np
+import orjson
+
+from unflow.core import dtypes
+from unflow.core.dtypes import Array
+from unflow.core.errors import InvalidArgumentError
+from unflow.core.specs import RaggedTensor
+from unflow.data.tensor_json import from_bytes
+from unflow.serve.execution import Tensors
+
+_LARGE = 256  # from this many finite floats on, each gets its shortest exact form, which is many times faster
+_FLOAT32 = struct.Struct("f")
+
+
+def predictions(outputs: Tensors, in_rows: bool) -> bytes:
+    single = len(outputs) == 1
+    values = {name: _plain(name, tensor, whole=single or not in_rows) for name, tensor in outputs.items()}
+    if in_rows:
+        lengths = set(map(_length, outputs.values()))
+        if None in lengths or len(lengths) > 1:
+            raise InvalidArgumentError("the outputs do not share a batch dimension: ask with 'inputs', not 'instances'")
+    if single:
+        [result] = values.values()
+    else:
+        result = [dict(zip(values, row)) for row in zip(*values.values())] if in_rows else values
+    return orjson.dumps({"predictions" if in_rows else "outputs": result}, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _length(tensor: Any) -> int | None:
+    if type(tensor) is RaggedTensor:
+        return len(tensor.nested_row_splits[0]) - 1
+    return len(tensor) if tensor.ndim else None
+
+
+def _plain(name: str, tensor: Any, whole: bool) -> Any:
+    """What orjson can write. Unless `whole`, it must be possible to take it apart along axis 0."""
+    if type(tensor) is not np.ndarray:
+        if type(tensor) is not RaggedTensor:
+            raise InvalidArgumentError(f"the output '{name}' is sparse, which JSON cannot hold")
+        rows = list(_plain(name, tensor.flat_values, whole=False))
+        for splits in reversed(tensor.nested_row_splits):
+            rows = [rows[start:stop] for start, stop in zip(splits[:-1], splits[1:])]
+        return rows
+    dtype, size = tensor.dtype, tensor.size
+    if dtype.kind in "iub":
+        return np.ascontiguousarray(tensor) if whole and size >= _LARGE else tensor.tolist()
+    if dtype.kind == "O":
+        binary = name.endswith("_bytes")
+        items: list[Any] = [from_bytes(item, binary) for item in tensor.ravel().tolist()]
+    elif dtypes.is_float(dtype):
+        narrow = dtype.itemsize < 8
+        if size >= _LARGE and np.isfinite(tensor).all():
+            return np.ascontiguousarray(tensor, dtypes.FLOAT32 if narrow else dtype)
+        items = [number(value, narrow) for value in tensor.ravel().tolist()]
+    else:
+        raise InvalidArgumentError(f"the output '{name}' is {dtypes.name_of(dtype)}, which JSON cannot hold")
+    return _nested(items, tensor)
+
+
+def _nested(items: list[Any], like: Array) -> Any:
+    if not items:
+        return like.tolist()
+    for size in like.shape[:0:-1]:
+        items = [items] if size == len(items) else [items[at : at + size] for at in range(0, len(items), size)]
+    return items if like.ndim else items[0]
+
+
+def number(value: float, narrow: bool = True) -> orjson.Fragment:
+    """Six digits if they read back the same, or else all that a float32 (`narrow`) or a float64 needs."""
+    if not math.isfinite(value):
+        return orjson.Fragment("NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity")
+    text = f"{value:g}"
+    if (_FLOAT32.unpack(_FLOAT32.pack(float(text)))[0] if narrow else float(text)) != value:
+        text = f"{value:.9g}" if narrow else f"{value:.17g}"
+    return orjson.Fragment(text if "." in text or "e" in text else text + ".0")
