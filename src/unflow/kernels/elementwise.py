@@ -84,6 +84,10 @@ def erf(x: Array) -> Array:
     return np.where(size < 0.5, near_zero, np.copysign(1 - erfc(size), x))
 
 
+def next_after(x: Array, y: Array) -> Array:
+    return np.nextafter(x, y)
+
+
 def population_count(x: Array) -> Array:
     return np.bitwise_count(x.astype(f"u{x.itemsize}"))
 
