@@ -31,7 +31,7 @@ def bessel(x: Array, *, kind: str, order: int, scaled: bool) -> Array:
         result = np.where(size < 13, near, hankel.real if kind == "J" else hankel.imag)
     if kind in "IJ":
         return result * np.sign(x) if order else result
-    return np.where(x > 0, result, np.where(x == 0, np.inf if kind == "K" else -np.inf, np.nan))
+    return np.where(x <= 0, np.inf if kind == "K" else -np.inf, result)
 
 
 def _series(order: int, x: Array, sign: int, weights: list[float]) -> Array:

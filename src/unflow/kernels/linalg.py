@@ -146,8 +146,10 @@ def hermitian_eigen(x: Array, *, vectors: bool) -> tuple[Array, Array]:
 
 
 def eigen(x: Array, *, vectors: bool) -> tuple[Array, Array]:
-    """In the order of the eigenvalues' magnitudes."""
+    """Those of a complex matrix come in the order of their magnitudes, and the others in no set order."""
     values, basis = np.linalg.eig(x) if vectors else (np.linalg.eigvals(x), x)
+    if x.dtype.kind != "c":
+        return values, basis
     order = np.argsort(np.abs(values), kind="stable")
     return np.take_along_axis(values, order, -1), np.take_along_axis(basis, order[..., None, :], -1)
 

@@ -52,7 +52,8 @@ def digamma(x: Array) -> Array:
     far = near + SHIFT
     tail = polynomial([0, *(number / n for n, number in BERNOULLI.items())], 1 / (far * far))
     result = np.log(far) - 0.5 / far - tail - sum(1 / (near + k) for k in range(SHIFT))
-    return np.select([x > 0, _is_pole(x)], [result, np.nan], result - np.pi / np.tan(np.pi * (x - np.round(x))))
+    reflected = result - np.pi / np.tan(np.pi * (x - np.round(x)))
+    return np.select([x > 0, x == 0, _is_pole(x)], [result, -np.inf, np.nan], reflected)
 
 
 @_in_double
@@ -79,7 +80,7 @@ def _zeta(x: Array, q: Array) -> Array:
 @_in_double
 def polygamma(n: Array, x: Array) -> Array:
     derivative = (-1.0) ** (n + 1) * np.exp(log_gamma(n + 1)) * zeta(n + 1, x)
-    return np.select([(n < 0) | (n != np.floor(n)), n == 0], [np.nan, digamma(x)], derivative)
+    return np.select([(n < 0) | (n != np.floor(n)) | ((n == 0) & (x == 0)), n == 0], [np.nan, digamma(x)], derivative)
 
 
 def _continued_fraction(first: Array, term: Callable[[int], tuple[Any, Any]]) -> Array:
@@ -133,9 +134,13 @@ def lower_gamma_by_shape(a: Array, x: Array) -> Array:
 
 @_in_double
 def incomplete_beta(a: Array, b: Array, x: Array) -> Array:
-    valid = (a > 0) & (b > 0) & (x >= 0) & (x <= 1)
+    edges = [(a < 0) | (b < 0) | (x < 0) | (x > 1) | ((a == 0) & (b == 0)), a == 0, (b == 0) | (x == 0), x == 1]
     mirrored = x > (a + 1) / (a + b + 2)
-    a, b, x = np.where(mirrored, b, a), np.where(mirrored, a, b), np.where(valid, np.where(mirrored, 1 - x, x), 0)
+    a, b, x = (
+        np.where(mirrored, b, a),
+        np.where(mirrored, a, b),
+        np.where(np.any(edges, 0), 0, np.where(mirrored, 1 - x, x)),
+    )
 
     def term(k: int) -> tuple[Array, int]:
         m = k // 2
@@ -143,7 +148,7 @@ def incomplete_beta(a: Array, b: Array, x: Array) -> Array:
 
     front = np.exp(a * np.log(x) + b * np.log1p(-x) + _stirling(a + b) - _stirling(a) - _stirling(b)) / a
     part = front / _continued_fraction(np.ones_like(x), term)
-    return np.where(valid, np.where(mirrored, 1 - part, part), np.nan)
+    return np.select([*edges, mirrored], [np.nan, 1, 0, 1, 1 - part], part)
 
 
 @_in_double
@@ -181,7 +186,7 @@ def _fresnel(x: Array) -> Array:
     return (
         np.sign(x)
         * (0.5 + 0.5j)
-        * _incomplete_gamma(np.full_like(x, 0.5), -1j * np.minimum(np.pi / 2 * x * x, 1e300))[0]
+        * _incomplete_gamma(np.full_like(x, 0.5), -1j * np.minimum(np.pi / 2 * x * x, 1e40))[0]
     )
 
 
@@ -203,4 +208,4 @@ def spence(x: Array) -> Array:
     terms = [1, *(number / math.factorial(n + 1) for n, number in BERNOULLI.items())]
     result = u * polynomial(terms, u * u) - u * u / 4
     result = np.where(inner < 0.5, np.pi**2 / 6 + np.where(inner == 0, 0, u * np.log(inner)) - result, result)
-    return np.where(x > 1, -result - np.log(x) ** 2 / 2, result)
+    return np.select([x == np.inf, x > 1], [np.nan, -result - np.log(x) ** 2 / 2], result)

@@ -15,6 +15,7 @@ from unflow.ir import dims
 from unflow.ir import primitives as p
 from unflow.ir.nodes import Value
 from unflow.kernels import elementwise as kernels
+from unflow.ops import lists
 from unflow.ops.lowering import Lowering
 from unflow.ops.regions import literal
 from unflow.ops.registry import lowers
@@ -116,8 +117,10 @@ def zero_where_x_is(b: Lowering, x: Value, y: Value, *, op: str) -> Value:
 
 @lowers("AddN", "AccumulateNV2", ignores=["shape"])
 def add_n(b: Lowering, terms: Sequence[Value]) -> Value:
+    if lists.is_container(terms[0]):
+        return lists.add(b, *terms)
     if terms[0].dtype == dtypes.VARIANT and len(terms) > 1:
-        raise UnsupportedError("lists and other variants cannot be added")
+        raise UnsupportedError("variants other than lists and optionals cannot be added")
     return functools.reduce(operator.add, (b.with_shape(term, terms[0].shape) for term in terms[1:]), terms[0])
 
 
@@ -192,7 +195,7 @@ def check_numerics(b: Lowering, x: Value, *, message: str) -> Value:
 
 @lowers("TanhGrad", "SigmoidGrad", "SqrtGrad", "RsqrtGrad", "ReciprocalGrad", "InvGrad")
 def gradient_from_result(b: Lowering, y: Value, dy: Value, *, op: str) -> Value:
-    dy, y = b.with_shape(dy, y.shape), conjugate(b, y)
+    dy, y = b.with_shape(dy, y.shape), y if op in ("TanhGrad", "SigmoidGrad") else conjugate(b, y)
     match op:
         case "TanhGrad":
             return dy * (1 - y * y)

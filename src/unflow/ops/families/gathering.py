@@ -90,6 +90,8 @@ def tensor_scatter(b: Lowering, x: Value, indices: Value, updates: Value, *, op:
     table = b.reshape(x, (dims.product(x.shape[:depth]), *x.shape[depth:]))
     combine = COMBINERS.get(op.removeprefix("TensorScatter"), "add")
     updates = -updates if op == "TensorScatterSub" else updates
+    if combine in ("max", "min") and dtypes.is_float(x.dtype):  # an update of NaN changes nothing
+        updates = b.select(b.map("is_nan", updates), float("-inf" if combine == "max" else "inf"), updates)
     return b.reshape(scatter_rows(b, combine, table, rows, updates, inside if ignore_bad else None), x.shape)
 
 

@@ -69,7 +69,7 @@ def triangular_solve(b: Lowering, x: Value, rhs: Value, *, lower: bool, adjoint:
 def banded_solve(b: Lowering, bands: Value, rhs: Value, *, lower: bool, adjoint: bool) -> tuple[Value, ...]:
     batch, count, size = matrices(bands)
     b.require((count > 0) & (count <= size), "a {}x{} matrix does not have {} bands", size, size, count)
-    band = Band(*((1 - int(count), 0) if lower else (0, int(count) - 1)), size, size, "RIGHT_LEFT")
+    band = Band(*((1 - int(count), 0) if lower else (0, int(count) - 1)), size, size, "LEFT_RIGHT")
     x = band.unpack(b, b.reshape(bands, batch + band.shape), b.zeros((), bands.dtype))
     return triangular_solve(b, x, rhs, lower=lower, adjoint=adjoint)
 
@@ -120,17 +120,17 @@ def svd(b: Lowering, x: Value, *, compute_uv: bool, full_matrices: bool) -> tupl
     inner = dims.minimum(rows, columns)
     values: Result = (x.dtype, (*batch, inner))
     if not compute_uv:
-        return *b.kernel(kernels.singular_values, x, results=[values]), *[b.zeros([0], x.dtype)] * 2
+        return *b.kernel(kernels.singular_values, x, results=[values]), *[b.zeros((), x.dtype)] * 2
     vectors = [(x.dtype, (*batch, size, size if full_matrices else inner)) for size in (rows, columns)]
     return b.kernel(kernels.svd, x, results=[values, *vectors], full=full_matrices)
 
 
 @lowers("SelfAdjointEigV2", "BatchSelfAdjointEigV2", "Eig")
 def eigen(b: Lowering, x: Value, *, op: str, compute_v: bool, Tout: DType | None = None) -> list[Value]:
-    x = _square(b, x) if Tout is None else b.cast(_square(b, x), Tout)
+    x, dtype = _square(b, x), x.dtype if Tout is None else Tout
     kernel = kernels.eigen if op == "Eig" else kernels.hermitian_eigen
-    values, vectors = b.kernel(kernel, x, results=[(x.dtype, x.shape[:-1]), x.type], vectors=compute_v)
-    return [values, vectors if compute_v else b.zeros([0], x.dtype)]
+    values, vectors = b.kernel(kernel, x, results=[(dtype, x.shape[:-1]), (dtype, x.shape)], vectors=compute_v)
+    return [values, vectors if compute_v else b.zeros((), dtype)]
 
 
 @lowers("CholeskyGrad")

@@ -12,6 +12,7 @@ from unflow.ir.dims import Shape, Size
 from unflow.ir.nodes import Value
 from unflow.ir.primitives.elementwise import broadcast_conditions, broadcast_shapes
 from unflow.kernels import shapes as kernels
+from unflow.ops import lists
 from unflow.ops.lowering import Lowering
 from unflow.ops.registry import lowers
 
@@ -70,7 +71,7 @@ def _missing_size(old: Shape, given: Sequence[Size]) -> Size:
     """If the given sizes hold a zero, the zeros on both sides are left out."""
     known = dims.product(given)
     missing = dims.exact_div(dims.product(old), known)
-    if known != 0 and missing * known == dims.product(old):
+    if 0 not in (*old, *given) and missing * known == dims.product(old):
         return missing
     whole, part = (dims.product(dims.maximum(size, 1) for size in sizes) for sizes in (old, given))
     return dims.select(dims.equal(known, 0), whole // part, missing)
@@ -134,7 +135,7 @@ def empty(b: Lowering, shape: Value, *, dtype: DType) -> Value:
 
 @lowers("ZerosLike")
 def zeros_like(b: Lowering, x: Value) -> Value:
-    return b.zeros(x.shape, x.dtype)
+    return lists.zeros_like(b, x) if lists.is_container(x) else b.zeros(x.shape, x.dtype)
 
 
 @lowers("OnesLike")
