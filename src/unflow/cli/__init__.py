@@ -12,7 +12,8 @@ from unflow.core.errors import UnflowError
 
 # Each command is the click command named `command` in its module, which is imported only when it is needed.
 COMMANDS: dict[str, str] = {
-    # name: module
+    "convert": "unflow.cli.convert",
+    "run": "unflow.cli.run",
     "serve": "unflow.cli.serve",
     "cache": "unflow.cli.cache",
     "k8s": "unflow.cli.k8s",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -83,3 +84,43 @@ def model_options(command: Callable[..., Any]) -> Callable[..., Any]:
     for parameter in reversed(_PARAMETERS):
         decorated = parameter(decorated)
     return decorated
+
+
+def pairs(_context: click.Context, _parameter: click.Parameter, items: tuple[str, ...]) -> dict[str, str]:
+    """A click callback for repeated options such as `--rename old=new`."""
+    for item in items:
+        if "=" not in item:
+            raise click.BadParameter(f"'{item}' lacks an equals sign")
+    return dict(item.rsplit("=", 1) for item in items)
+
+
+def _shapes(
+    context: click.Context, parameter: click.Parameter, items: tuple[str, ...]
+) -> dict[str, tuple[int | None, ...]]:
+    shapes = {}
+    for name, text in pairs(context, parameter, items).items():
+        sizes = comma_list(context, parameter, text.strip("[]()").replace("x", ",")) or []
+        if not all(size in ("?", "-1", "None") or (size.isdecimal() and len(size) < 19) for size in sizes):
+            raise click.BadParameter(f"'{text}' is not a shape such as 1,224,224,3 or ?,128")
+        shapes[name] = tuple(int(size) if size.isdecimal() else None for size in sizes)
+    return shapes
+
+
+def _declare(_context: click.Context, _parameter: click.Parameter, paths: tuple[Path, ...]) -> None:
+    for path in paths:
+        from unflow.graph import registry
+
+        registry.declare(path.read_text(errors="replace"))
+
+
+shapes_option = click.option(
+    "--shape", "shapes", metavar="INPUT=1,?,3", multiple=True, callback=_shapes, help="Set an input's shape."
+)
+declare_option = click.option(
+    "--declare",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    multiple=True,
+    expose_value=False,
+    callback=_declare,
+    help="A file with the OpDef of a custom op, in text form.",
+)

@@ -42,7 +42,7 @@ def _locate(path: Path) -> Location:
         kind, prefix = "meta_graph", path.with_suffix("")
     else:
         return Location("graph_def", path, folder, (path,))
-    checkpoint = _checkpoint_files(prefix)
+    checkpoint = checkpoint_files(prefix)
     assets = sorted(Path(parent, name) for parent, _, names in os.walk(folder / "assets") for name in names)
     files = (path, *checkpoint, *(asset for asset in assets if asset.is_file() and is_inside(asset, folder)))
     return Location(kind, path, folder, files, prefix if checkpoint else None)  # type: ignore[arg-type]
@@ -64,7 +64,7 @@ def _graph_file_in(folder: Path) -> Path:
     raise InvalidModelError(f"{folder} holds no saved_model.pb{hint}")
 
 
-def _checkpoint_files(prefix: Path) -> list[Path]:
+def checkpoint_files(prefix: Path) -> list[Path]:
     if not prefix.parent.is_dir():
         return []
     return sorted(

@@ -39,7 +39,7 @@ class Graph:
             proto.CopyFrom(self._origin)
             del proto.node[:]
         for node in self.nodes.values():
-            node.write(proto.node.add(), _spelled_inputs(node))
+            node.write(proto.node.add(), _spelled_inputs(node), self.nodes)
         if self.functions or proto.HasField("library"):
             library = proto.library
             dropped = {function.signature.name for function in library.function} - set(self.functions)

@@ -209,7 +209,7 @@ class Function:
         proto.arg_attr.MergeFrom(self._proto.arg_attr)
         ports = _Ports(self.nodes)
         for node in self.nodes.values():
-            node.write(proto.node_def.add(), map(ports.spell, node.inputs))
+            node.write(proto.node_def.add(), map(ports.spell, node.inputs), self.nodes)
             proto.signature.is_stateful |= node.signature is None or node.signature.stateful
         for output, result in zip(self.signature.outputs, self.results):
             proto.ret[output.name] = ports.spell(result)

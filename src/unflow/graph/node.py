@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from unflow.core import limits
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from unflow.graph.library import Library
 
 _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
+_COLOCATION = "_class"
 
 
 class Tensor(NamedTuple):
@@ -185,7 +186,8 @@ class Node:
         """The names of the functions that the node calls or holds in attributes."""
         if self.op in self.library:
             yield self.op
-        pending = [self.proto.attr]
+        signature = self.signature
+        pending = [self.proto.attr] if signature is None or signature.function_attrs else []
         while pending:
             attrs = pending.pop()
             for name in sorted(attrs):
@@ -195,9 +197,25 @@ class Node:
                         yield ref.name
                         pending.append(ref.attr)
 
-    def write(self, target: Message, inputs: Iterable[str]) -> None:
+    @property
+    def colocated_with(self) -> tuple[str, ...]:
+        """The nodes whose device this one must share."""
+        if _COLOCATION not in self.proto.attr:
+            return ()
+        return tuple(
+            item.decode(errors="replace").removeprefix("loc:@") for item in self.proto.attr[_COLOCATION].list.s
+        )
+
+    def colocate_with(self, names: Iterable[str]) -> Node:
+        names = tuple(names)
+        if names == self.colocated_with:
+            return self
+        return self.with_attrs({_COLOCATION: [f"loc:@{name}" for name in names]} if names else {}, [_COLOCATION])
+
+    def write(self, target: Message, inputs: Iterable[str], present: Container[str]) -> None:
         """Fill in a NodeDef. Graphs and functions spell data inputs differently, so the caller gives them."""
-        target.CopyFrom(self.proto)
+        # TensorFlow refuses a node that is colocated with one that has been pruned.
+        target.CopyFrom(self.colocate_with(name for name in self.colocated_with if name in present).proto)
         target.name, target.op, target.device = self.name, self.op, self.device
         target.input[:] = [*inputs, *(f"^{name}" for name in self.controls)]
 

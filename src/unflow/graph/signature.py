@@ -55,6 +55,7 @@ class OpSignature:
         self.outputs = tuple(map(_argument, proto.output_arg))
         self.attrs = {attr.name: Attribute(attr) for attr in proto.attr}
         self.stateful: bool = proto.is_stateful
+        self.function_attrs = tuple(name for name, attr in self.attrs.items() if "func" in attr.kind)
         self.has_list_outputs = any(output.is_list for output in self.outputs)
 
     def __repr__(self) -> str:

@@ -76,7 +76,7 @@ class Source:
                     raise error.add_context(f"in signature '{name}'") from None
         return signatures
 
-    @property
+    @cached_property
     def restore(self) -> tuple[Tensor, str] | None:
         """The tensor that takes the checkpoint's prefix, and the node that restores the variables from it."""
         saver = self.meta_graph.saver_def
@@ -84,7 +84,7 @@ class Source:
             return None
         return Tensor.parse(saver.filename_tensor_name), Tensor.parse(saver.restore_op_name).node
 
-    @property
+    @cached_property
     def init_ops(self) -> tuple[str, ...]:
         """The nodes to run after restoring, such as those that fill tables."""
         signatures = self.meta_graph.signature_def

@@ -16,7 +16,7 @@ from unflow.core import dtypes, limits
 from unflow.core.errors import InvalidArgumentError, LimitError, UnsupportedError
 from unflow.formats import tensors
 from unflow.graph import Function, Node, Tensor
-from unflow.transforms.wiring import Scope, constant, forward, is_reference, rewired
+from unflow.transforms.wiring import Groups, Scope, constant, forward, is_reference, rewired
 
 SWITCHES = ("Switch", "RefSwitch", "_SwitchN")
 MERGES = ("Merge", "RefMerge")
@@ -263,19 +263,12 @@ class _Body:
             name: [source for source in (*(t.node for t in self._reads(node)), *node.controls) if source in members]
             for name, node in members.items()
         }
-        leaders = {name: name for name in members}
-
-        def leader(name: str) -> str:
-            while leaders[name] != name:
-                leaders[name] = leaders[leaders[name]]
-                name = leaders[name]
-            return name
-
+        connected = Groups(members)
         for name, node in members.items():
             for source in sources[name] if (choice := self._choice(node)) else ():
                 if (other := self._choice(members[source])) and choice and other.predicate == choice.predicate:
-                    leaders[leader(source)] = leader(name)
-        keys: dict[str, Hashable] = {name: leader(name) for name in members}
+                    connected.join(source, name)
+        keys: dict[str, Hashable] = {name: connected.leader(name) for name in members}
         order = _sorted_groups(keys, sources)
         if len(order) < len(set(keys.values())):
             # A branch feeds a later one both directly and through its Merge, as in a gradient: split them by level.

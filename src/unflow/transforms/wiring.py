@@ -82,3 +82,20 @@ class Scope:
 
     def typed(self, tensors: Iterable[Tensor]) -> list[tuple[Tensor, int]]:
         return [(tensor, self.type_of(tensor)) for tensor in tensors]
+
+
+class Groups:
+    """Disjoint sets of names."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._leaders = {name: name for name in names}
+
+    def leader(self, name: str) -> str:
+        leaders = self._leaders
+        while leaders[name] != name:
+            leaders[name] = leaders[leaders[name]]
+            name = leaders[name]
+        return name
+
+    def join(self, name: str, other: str) -> None:
+        self._leaders[self.leader(name)] = self.leader(other)

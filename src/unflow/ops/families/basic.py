@@ -23,10 +23,16 @@ def placeholder(b: Lowering) -> Value:
 
 @lowers(
     "Identity", "IdentityN", "PlaceholderWithDefault", "StopGradient", "PreventGradient", "Snapshot", "DeepCopy",
-    "GuaranteeConst", "DebugGradientIdentity", ignores=["message"],
+    "GuaranteeConst", "DebugGradientIdentity", "Copy", "CopyHost", ignores=["message", "tensor_name"],
 )  # fmt: skip
 def identity(b: Lowering, x: Value | Sequence[Value]) -> Value | Sequence[Value]:
     return x
+
+
+@lowers("Print", "PrintV2", ignores=["message", "first_n", "summarize", "output_stream", "end"])
+def print_(b: Lowering, x: Value, data: Sequence[Value] | None = None) -> Value | None:
+    """Prints nothing: a model's words do not belong in its caller's output, and its stream may name a file."""
+    return None if data is None else x
 
 
 @lowers("NoOp", "ControlTrigger")

@@ -1,0 +1,18 @@
+"""Which signature a command means."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from unflow.core.errors import InvalidArgumentError
+
+DEFAULT = "serving_default"
+
+
+def choose_signature(names: Collection[str], wanted: str | None = None) -> str:
+    if wanted is None and len(names) == 1:
+        return next(iter(names))
+    if (wanted or DEFAULT) not in names:
+        problem = f"the model has no signature '{wanted}'" if wanted else "the model has no default signature"
+        raise InvalidArgumentError(f"{problem}; choose one from: {', '.join(names) or 'none'}")
+    return wanted or DEFAULT
