@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from unflow.ir import dims
 from unflow.ir.dims import Atom, Dim, Size
 from unflow.ir.nodes import Function
-from unflow.ir.primitives import Require
+from unflow.ir.primitives import Require, While
 
 
 def find_ties(function: Function) -> dict[Atom, Size]:
@@ -21,6 +21,13 @@ def find_ties(function: Function) -> dict[Atom, Size]:
         while size in leaders:
             size = leaders[size]
         return size
+
+    # A size that a loop had to leave open may have been widened only by a broadcast that a tie would remove.
+    for loop in (node for node in function.walk() if isinstance(node.primitive, While)):
+        for start, parameter, end in zip(loop.inputs[1:], loop.regions[0].parameters, loop.outputs):
+            for first, *later in zip(start.type.sizes, parameter.type.sizes, end.type.sizes):
+                if first is not None and dims.as_symbol(first):
+                    leaders.update((size, first) for size in later if size is not None and size != first)
 
     for node in function.walk():
         if isinstance(node.primitive, Require):

@@ -46,7 +46,8 @@ class Builder(Emitter):
             return self.ints(x)
         if (known := elements(x)) is not None:
             return tuple(known.flat)
-        if x.made_by(p.Reshape) or (x.made_by(p.Cast) and x.inputs[0].dtype == dtypes.INT32 and x.dtype.itemsize > 2):
+        widened = x.made_by(p.Cast) and x.inputs[0].dtype == dtypes.INT32 and x.dtype.itemsize > 2
+        if widened or (x.made_by(p.Reshape) and dims.is_static(x.inputs[0].shape)):
             return self.dims(x.inputs[0])
         if (joined := x.made_by(p.Concat)) and joined.axis == 0:
             return tuple(size for part in x.inputs for size in self.dims(part))

@@ -44,8 +44,9 @@ def relower(node: Deferred) -> Callable[..., Sequence[Any]]:
         program = lower_for(tuple(map(_fact, operands)))
         if program is None:
             b = Lowering(eager=True)
-            parameters = [b.parameter(_fact(operand)[0]) for operand in operands]
-            program = lower(b, [b.const(x) if _is_array(x) else value for x, value in zip(operands, parameters)])
+            for operand in operands:
+                b.parameter(_fact(operand)[0])
+            program = lower(b, [b.const(operand) for operand in operands])
         if program is None:
             raise UnsupportedError(f"{node.reason} is not known even when the op runs")
         return program(operands)
@@ -53,12 +54,6 @@ def relower(node: Deferred) -> Callable[..., Sequence[Any]]:
     return run
 
 
-def _is_array(operand: Any) -> bool:
-    return isinstance(operand, (np.ndarray, np.generic))
-
-
 def _fact(operand: Any) -> Fact:
-    if not _is_array(operand):
-        return operand.type, None
     steers = operand.dtype.kind in "ib" and operand.size <= MAX_ELEMENTS
     return TensorType(operand.dtype, operand.shape), operand.tobytes() if steers else None

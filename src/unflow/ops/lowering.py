@@ -127,7 +127,7 @@ class Lowering(Builder):
         try:
             return list(_flattened(rule.function(self, *grouped, **rule.arguments(signature, attrs))))
         except Unknown as unknown:
-            if rule.passes_handles or any(value.dtype == dtypes.RESOURCE for value in inputs):
+            if rule.passes_handles or not all(isinstance(value.type, TensorType) for value in inputs):
                 raise UnsupportedError(f"{unknown} must be known before the model runs") from None
             results = tuple(TensorType(dtype, None) for port in signature.outputs for dtype in _dtypes(port, attrs))
             deferred = p.Deferred(results, signature.name, tuple(attrs.items()), str(unknown), signature.stateful)

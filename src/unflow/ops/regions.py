@@ -11,7 +11,7 @@ from unflow.ir.emitter import Scope
 from unflow.ir.nodes import Node, Value
 from unflow.ir.types import HandleType, Type
 from unflow.ops.lowering import Lowering
-from unflow.ops.state import LOCAL
+from unflow.ops.state import LOCAL, PART, REFERENCE
 
 Key = int | str  # a value's position, or a slot of state
 Values = dict[Key, Value]
@@ -41,13 +41,16 @@ def branch(b: Lowering, index: Value, branches: Sequence[Callable[[], Sequence[V
     merged: Values = {}
     types: dict[Key, Type] = {}
     for key in dict.fromkeys(key for values in working for key in values):
-        options = [values.setdefault(key, _before(b, key)) if key not in values else values[key] for values in working]
+        options = [values[key] if key in values else values.setdefault(key, _before(b, key)) for values in working]
         first = options[0]
         same_handle = isinstance(first.type, HandleType) and all(option.type == first.type for option in options)
-        if same_handle or (first.const is not None and all(option is first for option in options)):
+        is_outer = first.const is not None or len(options) > 1
+        if same_handle or (is_outer and all(option is first for option in options)):
             merged[key] = first
-        else:
-            types[key] = _joined([option.type for option in options])
+            continue
+        for values in working:
+            values[key] = _plain(b, values[key], values)
+        types[key] = _joined([values[key].type for values in working])
     regions = [scope.finish(values[key] for key in types) if values else scope.finish(()) for scope, values in built]
     inner = frozenset().union(*(node.defines for scope, _ in built for node in scope.nodes))
     outputs = b.emit_all(p.If(tuple(type.forget(inner) for type in types.values())), index, regions=regions)
@@ -86,6 +89,7 @@ def loop(
             start = outer[key] if key in outer else outer.setdefault(key, _before(b, key))
             same_handle = isinstance(start.type, HandleType) and start.type == value.type
             if key in types or not (value is start or same_handle):
+                outer[key], after[key] = start, value = _plain(b, start, {}), _plain(b, value, after)
                 widened[key] = _joined([types.get(key, start.type), value.type.forget(inner)])
         if widened == types:
             region = scope.finish([go_on, *(after[key] for key in types)])
@@ -107,7 +111,8 @@ def _outcome(b: Lowering, results: Sequence[Value], before: dict[str, Value]) ->
     """A region's results, and the slots that it changed."""
     values: Values = dict(enumerate(results))
     for slot, value in b.state.current.items():
-        if before.get(slot) is not value and (slot in before or not slot.startswith(LOCAL)):
+        outlives = slot in before or slot.rpartition(PART)[0] in before or not slot.startswith(LOCAL)
+        if before.get(slot) is not value and outlives:
             values[slot] = value
     return values
 
@@ -117,6 +122,13 @@ def _before(b: Lowering, key: Key) -> Value:
     if value is None:
         raise UnsupportedError(f"'{key}' gets its first value inside a branch or a loop")
     return value
+
+
+def _plain(b: Lowering, value: Value, changed: Values) -> Value:
+    """The value itself, or what it refers to at the end of a region that has `changed` these slots."""
+    if not isinstance(value.type, HandleType) or value.type.details != REFERENCE:
+        return value
+    return changed[value.type.slot] if value.type.slot in changed else b.state.read(value)
 
 
 def _joined(types: Sequence[Type]) -> Type:

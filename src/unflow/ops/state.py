@@ -13,6 +13,7 @@ from unflow.ir.types import HandleType
 
 REFERENCE = ("reference",)  # the details of a handle that ops read without being asked to
 LOCAL = "\0local:"  # starts the slots that end with the call
+PART = "\0"  # between a slot's name and the name of a part
 
 
 class Stored(NamedTuple):
@@ -43,9 +44,17 @@ class State:
     def write(self, handle: Value, value: Value, part: str = "") -> None:
         self.current[self.slot(handle, part)] = value
 
+    def discard(self, handle: Value) -> None:
+        """Forget a resource of this call, with its parts."""
+        name = handle_type(handle).slot
+        if self.current.pop(name, None) is not None:
+            self.current = {slot: value for slot, value in self.current.items() if not slot.startswith(name + PART)}
+
     def find(self, slot: str) -> Value | None:
         if slot in self.current:
             return self.current[slot]
+        if slot.startswith(LOCAL):  # a part starts as what it is a part of
+            return self.current.get(slot.rpartition(PART)[0])
         self.taken_as_constant.add(slot)
         return self.b.const(self.stored.values[slot]) if slot in self.stored.values else None
 
@@ -53,7 +62,7 @@ class State:
         name = handle_type(handle).slot
         if fault := self.stored.faults.get(name):
             raise type(fault)(f"'{name}' could not be initialized: {fault}")
-        return f"{name}\0{part}" if part else name
+        return f"{name}{PART}{part}" if part else name
 
 
 def handle_type(handle: Value) -> HandleType:

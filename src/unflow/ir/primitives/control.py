@@ -76,7 +76,10 @@ class If(Typed):
 
 
 class While(Typed):
-    """Operands: whether to start, then the carried values. The region takes those, and gives whether to go on first."""
+    """Operands: whether to start, then the carried values. The region takes those, and gives whether to go on first.
+
+    Both come from one test, on the initial values and on those that a round gives.
+    """
 
 
 class Scan(Typed):
