@@ -4,22 +4,28 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from unflow.api.feeds import from_tensors, to_tensors
 from unflow.api.programs import Programs, Ready
+from unflow.api.tables import table_feeds
 from unflow.core import dtypes
 from unflow.core.dtypes import Array
 from unflow.core.errors import InvalidArgumentError, UnflowError
 from unflow.core.specs import TensorSpec, dense_parts
+from unflow.formats.tables import as_columns
 from unflow.ir.primitives import Compiled
 from unflow.runtime.program import Request
 
+if TYPE_CHECKING:
+    from unflow.graph import Graph
+
 Feeds = Mapping[str, Any]
 Inputs = tuple[tuple[str, tuple[int | None, ...] | None], ...]
+Slots = tuple[tuple[str, str, tuple[int, ...]], ...]
 
 
 class State:
@@ -39,6 +45,7 @@ class Signature:
         self.method, self.inputs, self.outputs, self.stateful = spec.method, spec.inputs, spec.outputs, spec.stateful
         self._programs, self._state = programs, state
         self._latest: dict[Inputs, Ready] = {}
+        self._first_shapes: dict[Slots, Slots] = {}
         # Skips the checks below when a call is just like an earlier one; it gives None for any other.
         self._shortcut: Callable[[Any, float | None], dict[str, Array] | None] | None = None
 
@@ -65,6 +72,12 @@ class Signature:
         inputs = {part.tensor: _pattern(part, part.shape) for part in dense_parts(given)}
         self._programs.get(Request(self.name, tuple(inputs.items())))
 
+    def graph(self) -> Graph:
+        """The model's TensorFlow graph, read again from its files."""
+        from unflow.graph.source import open_model
+
+        return open_model(self._programs.path, self._programs.options.tags).graph
+
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(f"{k}: {v}" for k, v in specs.items()) for specs in (self.inputs, self.outputs))
         return f"<Signature {self.name}({inputs}) -> ({outputs})>"
@@ -80,6 +93,8 @@ class Signature:
     def _as_mapping(self, feeds: Any) -> Feeds:
         if feeds is None or isinstance(feeds, Mapping):
             return feeds or {}
+        if (columns := as_columns(feeds)) is not None:
+            return table_feeds(columns, self.inputs)
         keys = [key for key, spec in self.inputs.items() if not spec.optional] or list(self.inputs)
         if len(keys) != 1:
             raise InvalidArgumentError(f"give the inputs by name: {', '.join(self.inputs) or 'there are none'}")
@@ -91,7 +106,7 @@ class Signature:
         inputs = tuple((name, _pattern(spec, array.shape)) for name, (spec, array) in tensors.items())
         arrays = [array for _, array in tensors.values()]
         try:
-            if not self.stateful and not self._state.written:
+            if not self.stateful:  # a write replaces the whole state, so a reader sees it before or after
                 return self._execute(inputs, arrays, timeout, feeds)
             with self._state.lock:
                 return self._execute(inputs, arrays, timeout, feeds)
@@ -120,22 +135,25 @@ class Signature:
 
     def _choose(self, inputs: Inputs, arrays: list[Array], written: Mapping[str, Array]) -> tuple[Ready, list[Array]]:
         """The most specialized program that takes these inputs and the present state."""
-        state = tuple((slot, dtypes.name_of(value.dtype), value.shape) for slot, value in sorted(written.items()))
-        free_state = tuple((slot, dtype, (0,) * len(shape)) for slot, dtype, shape in state)
-        first = self._programs.get(Request(self.name, inputs))
-        resized = any(slot in first.program.initial and first.program.initial[slot].shape != s for slot, _, s in state)
-        requests = [Request(self.name, inputs)]
-        requests += [Request(self.name, inputs, state)] * (not resized and self._state_is_plain(written))
-        for request in (*requests, Request(self.name, inputs, free_state, tied=False)):
-            ready = self._programs.get(request)
+        for request in self._requests(inputs, written):
+            try:
+                ready = self._programs.get(request)
+            except InvalidArgumentError:
+                if not written or not request.tied:
+                    raise
+                continue  # it may fail only on the initial state
             if (arguments := _arguments(ready, arrays, written)) is not None:
                 return ready, arguments
         raise AssertionError("a program without ties takes any input of its ranks")
 
-    @staticmethod
-    def _state_is_plain(written: Mapping[str, Array]) -> bool:
-        """Tables and other resources in parts grow, so a program for their present shapes would soon be stale."""
-        return not any("\0" in slot for slot in written)
+    def _requests(self, inputs: Inputs, written: Mapping[str, Array]) -> Iterator[Request]:
+        """State is taken to keep its shape only once, so that a variable that grows does not compile at each call."""
+        yield Request(self.name, inputs)
+        state = tuple((slot, dtypes.name_of(value.dtype), value.shape) for slot, value in sorted(written.items()))
+        free = tuple((slot, dtype, (0,) * len(shape)) for slot, dtype, shape in state)
+        if not any("\0" in slot for slot in written):  # tables, which are in parts, are sure to grow
+            yield Request(self.name, inputs, self._first_shapes.setdefault(free, state))
+        yield Request(self.name, inputs, free, tied=False)
 
     def _make_shortcut(self, ready: Ready, feeds: Feeds) -> Any:
         keys = [key for key in self.inputs if key in feeds]

@@ -13,6 +13,8 @@ from unflow.core.errors import UnflowError
 # Each command is the click command named `command` in its module, which is imported only when it is needed.
 COMMANDS: dict[str, str] = {
     "convert": "unflow.cli.convert",
+    "optimize": "unflow.cli.optimize",
+    "quantize": "unflow.cli.quantize",
     "run": "unflow.cli.run",
     "serve": "unflow.cli.serve",
     "cache": "unflow.cli.cache",

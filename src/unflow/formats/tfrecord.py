@@ -21,10 +21,8 @@ def read_records(path: Path | str) -> Iterator[bytes]:
     """The records of a plain or gzip-compressed file."""
     try:
         with open(path, "rb") as file:
-            # A plain file's first length can look like gzip's magic number, so its checksum decides.
-            head = file.peek(HEADER_BYTES)
-            compressed = head.startswith(b"\x1f\x8b") and not starts_record(head)
-            yield from records_in(gzip.open(file) if compressed else file, str(path))  # type: ignore[arg-type]
+            compressed = is_compressed(file.peek(HEADER_BYTES))
+            yield from records_in(gzip.GzipFile(fileobj=file) if compressed else file, str(path))  # type: ignore[arg-type]
     except (OSError, EOFError, zlib.error) as error:
         raise InvalidArgumentError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
 
@@ -48,6 +46,11 @@ def records_in(stream: IO[bytes], name: str) -> Iterator[bytes]:
         if checksum(data) != int.from_bytes(footer, "little"):
             raise InvalidArgumentError(f"record {number} of {name} is damaged: its checksum does not match")
         yield data
+
+
+def is_compressed(head: bytes) -> bool:
+    """A plain file's first length can look like gzip's magic number, so its checksum decides."""
+    return head.startswith(b"\x1f\x8b") and not starts_record(head)
 
 
 def starts_record(head: bytes) -> bool:
