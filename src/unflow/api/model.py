@@ -11,6 +11,7 @@ from unflow.api.programs import Options, Programs
 from unflow.api.signature import Signature, State
 from unflow.core.dtypes import Array
 from unflow.core.errors import InvalidArgumentError
+from unflow.formats.locate import pinned
 from unflow.runtime import machine
 
 BACKENDS = ("native", "numpy", "onnxruntime", "xla")
@@ -39,7 +40,7 @@ def load(
     if threads is not None and (not isinstance(threads, int) or threads < 1):
         raise InvalidArgumentError(f"threads must be a positive number, not {threads!r}")
     options = Options(_names(tags), _names(inputs), _names(outputs), backend, device)
-    return Model(Programs(os.path.abspath(path), options, threads or machine.default_threads()), State())
+    return Model(Programs(pinned(path), options, threads or machine.default_threads()), State())
 
 
 class _Signatures(dict[str, Signature]):

@@ -155,7 +155,7 @@ class _Batcher:
                     return None
                 if not fits(feeds[name].shape, spec.shape):
                     return None
-        kept = {name: _as_column(table.columns[name]) for name in plan.kept}
+        kept = {name: _as_column(table.columns[column]) for name, column in plan.kept.items()}
         lengths = {len(value) for name, value in feeds.items() if name in self._batched and value.ndim}
         layout = table.layout if len(lengths) == 1 or table.layout == "single" else "whole"
         return Batch(feeds, lengths.pop() if len(lengths) == 1 and layout == "whole" else 1, kept, layout, table)
@@ -163,7 +163,7 @@ class _Batcher:
     def _as_rows(self, table: Table, plan: Plan) -> Table:
         """Tensors that do not fit as they stand are one row if they fit that way, and else a row for each entry."""
         fields = {name: match.field for match in plan.matches for name in match.columns}
-        columns = {name: table.columns[name] for name in (*fields, *plan.kept)}
+        columns = {name: table.columns[name] for name in (*fields, *plan.kept.values())}
         shapes = {name: _shape(value) for name, value in columns.items()}
         is_one_row = all(
             field.shape is not None and (fits(shapes[name], field.shape) or math.prod(shapes[name]) == field.size)
@@ -200,7 +200,7 @@ class _Batcher:
         return cells
 
     def _cut(self, table: Table, plan: Plan, cells: dict[Field, Cells]) -> Iterator[Batch]:
-        kept = {name: table.columns[name] for name in plan.kept}
+        kept = {name: table.columns[column] for name, column in plan.kept.items()}
         shared = frozenset(field.name for field in cells if field.shared)
         layout = table.layout if self._batched else "single"
         for first, end in self._runs(cells, len(table.places)):

@@ -27,7 +27,7 @@ class Match:
 @dataclass(frozen=True)
 class Plan:
     matches: list[Match]
-    kept: list[str]
+    kept: dict[str, str]  # the column for each name, as the user spelled it
     as_examples: bool
 
 
@@ -57,16 +57,16 @@ class Matcher:
 
     def _make_plan(self, table: Table) -> Plan:
         names = ColumnNames(table.columns)
-        kept = [self._named(table, names, name, "--keep") for name in (*table.keep, *self._request.options.keep)]
+        kept = {name: self._named(table, names, name, "--keep") for name in (*table.keep, *self._request.options.keep)}
         as_examples = self._builds_examples(table, names)
         fields = self._request.features if as_examples else self._request.inputs
         found = {field.name: self._by_name(table, names, field) for field in fields}
         unmatched = [field for field in fields if not found[field.name] and fold(field.name) not in self._defaults]
-        used = {column for columns in found.values() for column in columns}
+        used = {column for columns in found.values() for column in columns} | ({*kept.values()} - {VALUE})
         lone = only_required(unmatched)
         if lone and (not lone.optional or len(fields) == 1):
             others = [field for field in fields if fold(field.name) not in self._defaults or found[field.name]]
-            spare = [name for name in table.columns if name not in used and (name not in kept or name == VALUE)]
+            spare = [name for name in table.columns if name not in used]
             found[lone.name] = self._fill(table, lone, spare, alone=only_required(others) is lone)
         absent = [field for field in unmatched if not found[field.name]]
         required = [field for field in absent if not field.optional]
@@ -80,7 +80,7 @@ class Matcher:
             log.warning("%s has no column for %s, which take the model's defaults", table.source, listed(new))
         left_out = {field.name for field in absent}
         matches = [self._match(field, found[field.name]) for field in fields if field.name not in left_out]
-        return Plan(matches, list(dict.fromkeys(kept)), as_examples)
+        return Plan(matches, kept, as_examples)
 
     def _builds_examples(self, table: Table, names: ColumnNames) -> bool:
         """False if the model takes no tf.Example, or the table holds serialized ones."""
