@@ -13,7 +13,6 @@ import numpy as np
 from unflow.core import dtypes
 from unflow.core.dtypes import Array
 from unflow.core.errors import InvalidArgumentError
-from unflow.core.extras import require
 from unflow.data.table import VALUE, Request, Table, listed, only_required
 from unflow.formats.tables import objects
 
@@ -88,7 +87,8 @@ class _Decoder:
             log.warning("%s", note)
 
     def _image(self, path: Path) -> Array:
-        images, operations = require("PIL.Image", "images"), require("PIL.ImageOps", "images")
+        from PIL import Image, ImageOps
+
         given = self._shape or ()
         shape = self._row_shape(len(given) == 3 and given[-1] in _MODES, (None, None, 3))
         channels_first = len(shape) == 3 and shape[0] in _MODES and shape[2] not in _MODES
@@ -100,12 +100,12 @@ class _Decoder:
                 f"{path} is an image, but the model takes {dtypes.describe(self._dtype, self._shape)}"
             )
         try:
-            with images.open(path) as opened:
-                image = operations.exif_transpose(opened)
+            with Image.open(path) as opened:
+                image = ImageOps.exif_transpose(opened)
                 if image.mode.startswith("I;16"):  # Pillow's conversion would clip it to white
-                    image = images.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+                    image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
                 image = image.convert(_MODES[channels or 3])
-        except (OSError, ValueError, SyntaxError, images.DecompressionBombError) as error:
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             raise InvalidArgumentError(f"cannot read the image {path}: {error}") from None
         pixels = np.atleast_3d(np.asarray(image))
         if pixels.shape[:2] != (size := (height or image.height, width or image.width)):
