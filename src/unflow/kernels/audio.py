@@ -59,9 +59,10 @@ def mel_weights(rate: Array, *, bins: int, bands: int, low: float, high: float) 
     check_tensor_size((bins, bands), 8)
     spacing = 0.5 * int(rate) / (bins - 1)
     first, last = int(1.5 + low / spacing), int(high / spacing)
+    if last >= bins:
+        raise InvalidArgumentError(f"upper_frequency_limit {high} is above half the sample rate, {rate}")
     weights = np.zeros((bins, bands))
-    if last < bins:  # otherwise TensorFlow leaves every band empty
-        start, stop, mels = (np.log1p(hertz / 700) for hertz in (low, high, np.arange(first, last + 1) * spacing))
-        position = (mels - start) / (stop - start) * (bands + 1)
-        weights[first : last + 1] = np.maximum(1 - np.abs(position[:, None] - np.arange(1, bands + 1)), 0)
+    start, stop, mels = (np.log1p(hertz / 700) for hertz in (low, high, np.arange(first, last + 1) * spacing))
+    position = (mels - start) / (stop - start) * (bands + 1)
+    weights[first : last + 1] = np.maximum(1 - np.abs(position[:, None] - np.arange(1, bands + 1)), 0)
     return weights

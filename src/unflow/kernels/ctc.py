@@ -1,4 +1,4 @@
-"""Connectionist temporal classification. Scores are [time, batch, classes]; the blank is the last class unless named."""
+"""Connectionist temporal classification. Scores are [time, batch, classes]; the blank is last unless named."""
 
 from __future__ import annotations
 
@@ -119,15 +119,14 @@ def loss(
             raise InvalidArgumentError(f"the sequence length {length} is negative")
         wanted = wanted[np.diff(wanted, prepend=wanted[:1] - 1) != 0] if collapse else wanted
         real = wanted[wanted < classes - 1]  # blanks may pad the end
-        if length == 0:
-            continue
         if (real < 0).any() or (wanted[: len(real)] != real).any():
             raise InvalidArgumentError(f"the labels {wanted.tolist()} are not all in [0, {classes - 1})")
         if len(real) > length:
             if skip_long:
                 continue
             raise InvalidArgumentError(f"{length} steps are too few for {len(real)} labels")
-        costs[item], gradient[:length, item] = _forward_backward(log_odds[:length, item], real, merge)
+        if length:
+            costs[item], gradient[:length, item] = _forward_backward(log_odds[:length, item], real, merge)
     return costs, gradient
 
 

@@ -34,18 +34,13 @@ def decode(
         if kind == "PNG":
             pixels = png.decode(data, channels, dtypes.UINT8 if dtype == dtypes.UINT8 else dtypes.UINT16)
         elif kind == "JPEG":
-            pixels = jpeg.decode(data, channels, ratio, smooth, fast)
+            pixels = jpeg.decode(data, channels, ratio, smooth, fast, *(window.tolist() for window in crop))
         elif kind == "BMP":
             pixels = _bitmap(data, channels)
         else:
             pixels = _animation(data, kind, channels, frames)
     if formats[0] == "GIF" and pixels.ndim == 3:
         pixels = pixels[None]
-    if crop:
-        top, left, height, width = crop[0].tolist()
-        if min(top, left, height - 1, width - 1) < 0 or top + height > len(pixels) or left + width > pixels.shape[1]:
-            raise InvalidArgumentError(f"the crop window {crop[0].tolist()} does not fit {list(pixels.shape)}")
-        pixels = pixels[top : top + height, left : left + width]
     if dtype == dtypes.FLOAT32:
         return pixels * np.float32(1 / np.iinfo(pixels.dtype).max)
     return pixels if pixels.dtype == dtype else pixels.astype(dtype) << 8

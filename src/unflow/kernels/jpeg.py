@@ -7,6 +7,7 @@ blocky upsampling, so subsampled files are decoded to their raw planes, which ar
 from __future__ import annotations
 
 import io
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -25,7 +26,10 @@ def header(data: bytes) -> JpegImageFile:
     return JpegImageFile(io.BytesIO(data))
 
 
-def decode(data: bytes, channels: int, ratio: int = 1, smooth: bool = True, fast: bool = True) -> Array:
+def decode(
+    data: bytes, channels: int, ratio: int = 1, smooth: bool = True, fast: bool = True, crop: Sequence[int] = ()
+) -> Array:
+    """`crop` is the top, the left, the height and the width."""
     from PIL import Image
 
     file = header(data)
@@ -34,9 +38,15 @@ def decode(data: bytes, channels: int, ratio: int = 1, smooth: bool = True, fast
     if channels not in (1, 3):
         raise InvalidArgumentError(f"a JPEG image decodes to 1 or 3 channels, not {channels}")
     size = -(-file.width // ratio), -(-file.height // ratio)
+    top, left, height, width = crop or (0, 0, size[1], size[0])
+    if min(top, left, height - 1, width - 1) < 0 or top + height > size[1] or left + width > size[0]:
+        raise InvalidArgumentError(f"the crop window {list(crop)} does not fit an image of {size[1]}x{size[0]}")
+    # libjpeg decodes from the block that holds the left edge up to the right edge, and smooths nothing beyond them.
+    lead = left % (8 // ratio * max(layer[1] for layer in file.layer))
 
     def read(mode: str, stored_as: str = "") -> Array:
-        return np.atleast_3d(np.asarray(Image.frombytes(mode, size, data, "jpeg", mode, stored_as, ratio, fast)))
+        image = Image.frombytes(mode, size, data, "jpeg", mode, stored_as, ratio, fast)
+        return np.atleast_3d(np.asarray(image))[:, left - lead : left + width]
 
     mode = "L" if channels == 1 else "CMYK" if file.layers == 4 else "RGB"
     factors = _upsampling(file, ratio)[: 1 if channels == 1 else None]
@@ -50,6 +60,7 @@ def decode(data: bytes, channels: int, ratio: int = 1, smooth: bool = True, fast
         pixels = np.stack(planes, -1, dtype=np.uint8, casting="unsafe")
     else:
         pixels = read(mode)
+    pixels = pixels[top : top + height, lead:]
     if mode == "CMYK":
         light = (pixels if "adobe" in file.info else 255 - pixels).astype(np.uint16)
         return (light[..., :3] * light[..., 3:] // 255).astype(np.uint8)

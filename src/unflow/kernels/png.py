@@ -23,13 +23,15 @@ CHUNK_BYTES = 8192
 def decode(data: bytes, channels: int, dtype: DType) -> Array:
     pixels, key, info = _stored(data)
     channels = channels or pixels.shape[2]
-    has_alpha, opaque = pixels.shape[2] % 2 == 0, np.iinfo(pixels.dtype).max
+    has_alpha, opaque = pixels.shape[2] % 2 == 0, int(np.iinfo(pixels.dtype).max)
     colours = pixels[..., :-1] if has_alpha else pixels
     if channels < 3 <= colours.shape[2]:
         colours = _grey(colours, 0.45455 if "srgb" in info else info.get("gamma", 1))
     parts = [colours] * (3 if channels >= 3 > colours.shape[2] else 1)
     if channels % 2 == 0:
         shown = np.ones_like(colours[..., :1], bool) if key is None else (pixels != key).any(-1, keepdims=True)
+        if key is None and data[24] < 8:
+            opaque = 2 ** data[24] - 1  # TensorFlow fills in the greatest value of the file's own depth
         parts.append(pixels[..., -1:] if has_alpha else (shown * opaque).astype(pixels.dtype))
     pixels = np.concatenate(parts, -1)
     if pixels.dtype == dtype:
@@ -82,7 +84,8 @@ def encode(images: Array, *, compression: int) -> Array:
     files = np.empty(images.shape[:-3], object)
     for index in np.ndindex(*files.shape):
         rows = np.ascontiguousarray(images[index], images.dtype.newbyteorder(">")).view(np.uint8).reshape(height, -1)
-        packer = zlib.compressobj(compression, memLevel=9, strategy=zlib.Z_FILTERED)
+        window = min((rows.size + height + 261).bit_length(), 15)
+        packer = zlib.compressobj(compression, wbits=window, memLevel=9, strategy=zlib.Z_FILTERED)
         packed = packer.compress(_filtered(rows, channels * images.itemsize)) + packer.flush()
         body = [_chunk(b"IDAT", packed[start : start + CHUNK_BYTES]) for start in range(0, len(packed), CHUNK_BYTES)]
         files[index] = b"".join([SIGNATURE, _chunk(b"IHDR", head), *body, _chunk(b"IEND", b"")])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from unflow.core import dtypes
 from unflow.core.errors import InvalidArgumentError
 from unflow.ir.nodes import Value
 from unflow.ops.lowering import Lowering
@@ -35,12 +34,11 @@ def adjust_saturation(b: Lowering, images: Value, scale: Value) -> Value:
     return b.cast(high - chroma + chroma * _pure_colour(b, hue), images.dtype)
 
 
-@lowers("AdjustContrast", "AdjustContrastv2")
-def adjust_contrast(b: Lowering, images: Value, factor: Value, *limits: Value) -> Value:
-    wide = b.cast(_at_least(images, 3), dtypes.FLOAT32)
+@lowers("AdjustContrastv2")
+def adjust_contrast(b: Lowering, images: Value, factor: Value) -> Value:
+    wide = b.widen(_at_least(images, 3))
     mean = b.reduce("mean", wide, [-3, -2], keep=True)
-    adjusted = (wide - mean) * b.with_rank(factor, 0) + mean
-    return b.clip(adjusted, *(b.with_rank(limit, 0) for limit in limits)) if limits else b.cast(adjusted, images.dtype)
+    return b.cast((wide - mean) * b.with_rank(factor, 0) + mean, images.dtype)
 
 
 def _at_least(images: Value, rank: int) -> Value:

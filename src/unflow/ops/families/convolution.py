@@ -67,12 +67,12 @@ def conv_nd(
 
 
 @lowers(
-    "Conv2DBackpropInput", "Conv2DBackpropInputV2", "Conv3DBackpropInput", "Conv3DBackpropInputV2",
+    "Conv2DBackpropInput", "Conv2DBackpropInputV2", "Conv3DBackpropInputV2",
     "DepthwiseConv2dNativeBackpropInput", data_format=LAYOUTS, padding=PADDINGS,
 )  # fmt: skip
 def conv_backprop_input(
     b: Lowering, image: Value, weights: Value, gradient: Value, *,
-    op: str, strides: Ints, padding: str, dilations: Ints, data_format: str = "NDHWC", explicit_paddings: Ints = (),
+    op: str, strides: Ints, padding: str, dilations: Ints, data_format: str, explicit_paddings: Ints = (),
 ) -> Value:  # fmt: skip
     sliding = Sliding(data_format, strides, padding, dilations, explicit_paddings)
     gradient = sliding.channels_last(b, gradient)
@@ -98,12 +98,12 @@ def conv_backprop_input(
 
 
 @lowers(
-    "Conv2DBackpropFilter", "Conv2DBackpropFilterV2", "Conv3DBackpropFilter", "Conv3DBackpropFilterV2",
+    "Conv2DBackpropFilter", "Conv2DBackpropFilterV2", "Conv3DBackpropFilterV2",
     "DepthwiseConv2dNativeBackpropFilter", data_format=LAYOUTS, padding=PADDINGS,
 )  # fmt: skip
 def conv_backprop_filter(
     b: Lowering, x: Value, weights: Value, gradient: Value, *,
-    op: str, strides: Ints, padding: str, dilations: Ints, data_format: str = "NDHWC", explicit_paddings: Ints = (),
+    op: str, strides: Ints, padding: str, dilations: Ints, data_format: str, explicit_paddings: Ints = (),
 ) -> Value:  # fmt: skip
     sliding = Sliding(data_format, strides, padding, dilations, explicit_paddings)
     x, gradient = sliding.channels_last(b, x), sliding.channels_last(b, gradient)

@@ -7,8 +7,10 @@ from functools import reduce
 
 import numpy as np
 
-from unflow.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
+from unflow.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
 from unflow.core.errors import InvalidArgumentError
+from unflow.ir import dims
+from unflow.ir.dims import Size
 from unflow.ir.nodes import Value
 from unflow.ir.sampling import round_half_away
 from unflow.ops.families.fake_quantization import along
@@ -122,8 +124,15 @@ def bias_add(b: Lowering, x: Value, bias: Value, *ends: Value) -> Quantized:
 def add(b: Lowering, x: Value, y: Value, *ends: Value) -> Quantized:
     spans = _pair(b, x, y, ends)
     total = _symmetric(b, spans, 1 << 14, INT32)
-    x, y = (total.clamped(total.code(span.value(codes))) for span, codes in zip(spans, (x, y)))
-    return x + y, total.low, total.high
+
+    def widened(span: Range, codes: Value, exactly: Size) -> Value:
+        """TensorFlow converts one lone operand exactly, and the others in whole steps."""
+        start, second = (total.code(span.value(b.const(code))) for code in (0, 1))
+        stepped = start + b.cast(codes, INT64) * (second - start)
+        return total.clamped(b.select(b.from_dims(exactly, BOOL), total.code(span.value(codes)), stepped))
+
+    lone = dims.equal(x.size, 1)
+    return widened(spans[0], x, lone) + widened(spans[1], y, (1 - lone) & dims.equal(y.size, 1)), total.low, total.high
 
 
 @lowers("QuantizedRelu", "QuantizedRelu6")

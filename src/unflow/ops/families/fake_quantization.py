@@ -1,4 +1,4 @@
-"""Ops that round floats to a grid of integers and back. The order of the arithmetic decides ties, so it is TensorFlow's."""
+"""Ops that round floats to a grid and back. The arithmetic is in TensorFlow's order, which decides ties."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from unflow.core.dtypes import FLOAT32
 from unflow.core.errors import InvalidArgumentError
 from unflow.ir import dims
 from unflow.ir.nodes import Value
+from unflow.ir.primitives import FakeQuantize
 from unflow.ir.sampling import round_half_away
 from unflow.ops.lowering import Lowering
 from unflow.ops.registry import lowers
@@ -45,6 +46,9 @@ def fake_quant(
     b: Lowering, x: Value, *given: Value, op: str, num_bits: int, narrow_range: bool, min: float = 0, max: float = 0
 ) -> Value:
     grid = _grid(b, op, x, given, (min, max), num_bits, narrow_range)
+    fixed = all(part.const is not None and not part.rank for part in grid)
+    if fixed and x.is_ranked and 0 < b.scalar(grid.step) < float("inf"):
+        return b.emit(FakeQuantize((*map(b.scalar, grid[:4]), bool(given))), x)
     zero = b.map("floor", -grid.low * grid.inverse_step + 0.5)
     above = b.maximum(b.minimum(x, grid.high), grid.low) - grid.low
     steps = above / grid.step if given else above * grid.inverse_step

@@ -16,7 +16,7 @@ from unflow.ops.registry import lowers
 RANKS = ("", "2D", "3D")
 
 
-@lowers(*(f"{old}{kind}{rank}" for old in ("", "Batch") for kind in ("FFT", "IFFT") for rank in RANKS))
+@lowers(*(f"{kind}{rank}" for kind in ("FFT", "IFFT") for rank in RANKS))
 def complex_fft(b: Lowering, x: Value, *, op: str) -> Value:
     axes = _last_axes(x, op)
     return _transform(b, "ifft" if "IFFT" in op else "fft", x, axes, [x.shape[axis] for axis in axes])
