@@ -139,10 +139,11 @@ class Traced:
     """A case as a graph. It is traced with dynamic dims, unless the function needs more or rejects that much."""
 
     def __init__(self, row, modes=("dynamic", "static", "unranked")):
+        """A mode may also be a function from each fed shape to what the graph is told of it."""
         for mode in modes:
             try:
                 with tf.Graph().as_default() as self.graph:
-                    self._build(row, MODES[mode])
+                    self._build(row, MODES.get(mode, mode))
                 return
             except (ValueError, TypeError):
                 if mode == modes[-1]:
@@ -173,7 +174,8 @@ class Traced:
             try:
                 if self.setup:
                     session.run(self.setup)
-                return session.run(self.fetches, self.feeds)
+                # Some of TensorFlow's ops write into their operands.
+                return session.run(self.fetches, {name: array.copy() for name, array in self.feeds.items()})
             except tf.errors.OpError as error:
                 return error
 
@@ -186,7 +188,7 @@ class Traced:
         return Frontend(Source(location, meta_graph), list(self.feeds), self.fetches)
 
 
-def lower(frontend, feeds, patterns):
+def program_for(frontend, feeds, patterns):
     """The program that the API would choose for these feeds, and its arguments."""
     for tied in (True, False):
         program = frontend.lower(Request("serving_default", tuple(zip(feeds, patterns)), tied=tied))
@@ -194,6 +196,11 @@ def lower(frontend, feeds, patterns):
         if program.accepts(arguments):
             break
     verify(program.function)
+    return program, arguments
+
+
+def lower(frontend, feeds, patterns):
+    program, arguments = program_for(frontend, feeds, patterns)
     return program.function, arguments
 
 
