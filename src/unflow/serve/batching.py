@@ -120,7 +120,7 @@ class Batcher:
         if self._rows_are_independent:
             self._rows_are_independent = False
             logs.warning("BatchingOff", f"signature {self.signature.name} does not answer row by row: not batching it")
-        return [await self._runner.run(task.feeds, task.deadline) for task in tasks]
+        return [await self._runner.run(task.feeds, task.deadline, has_place=True) for task in tasks]
 
     async def _together(self, tasks: list[_Task]) -> list[Tensors] | None:
         """Each task's rows of one call, or None if an output has not kept axis 0."""
@@ -131,7 +131,8 @@ class Batcher:
             for name, first in tasks[0].feeds.items()
         }
         deadlines = [task.deadline for task in tasks if task.deadline is not None]
-        outputs = await self._runner.run(feeds, max(deadlines) if len(deadlines) == len(tasks) else None)
+        deadline = max(deadlines) if len(deadlines) == len(tasks) else None
+        outputs = await self._runner.run(feeds, deadline, has_place=True)
         if any(array.shape[:1] != (size,) for array in outputs.values()):
             return None
         return [{name: array[end - t.rows : end] for name, array in outputs.items()} for t, end in zip(tasks, ends)]

@@ -6,7 +6,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from unflow.core.errors import DeadlineError
@@ -54,7 +54,7 @@ class Runner:
         self.signature, self.executor = signature, executor
         self._short_up_to = -1
 
-    async def run(self, feeds: Tensors, deadline: float | None) -> Tensors:
+    async def run(self, feeds: Tensors, deadline: float | None, has_place: bool = False) -> Tensors:
         size = 0
         for array in feeds.values():
             size += array.size
@@ -68,7 +68,7 @@ class Runner:
                 if time.perf_counter() - start > 2 * _SHORT:
                     self._short_up_to = size - 1
                 return outputs
-        with self.executor.place():
+        with nullcontext() if has_place else self.executor.place():
             async with asyncio.timeout(remaining(deadline)):
                 outputs, seconds = await self.executor.call(self._timed, feeds, deadline)
         if seconds < _SHORT and not self.signature.stateful:  # a call that writes state may have to wait for its lock

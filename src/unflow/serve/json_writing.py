@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,7 @@ def _plain(name: str, tensor: Any, whole: bool) -> Any:
             raise InvalidArgumentError(f"the output '{name}' is sparse, which JSON cannot hold")
         rows = list(_plain(name, tensor.flat_values, whole=False))
         for splits in reversed(tensor.nested_row_splits):
-            rows = [rows[start:stop] for start, stop in zip(splits[:-1], splits[1:])]
+            rows = [rows[start:stop] for start, stop in pairwise(splits)]
         return rows
     dtype, size = tensor.dtype, tensor.size
     if dtype.kind in "iub":
