@@ -1,9 +1,10 @@
-"""Write the table of op signatures in unflow.graph from the installed TensorFlow, without its documentation."""
+"""Write the table of op signatures in unflow.graph and its stubs from the installed TensorFlow, without documentation."""
 
 from tensorflow.python.client import pywrap_tf_session
 
 from unflow.formats import schema
 from unflow.graph import registry
+from unflow.graph.constructors import stub_text
 from unflow.graph.specs import op_from_specs
 
 # Ops that TensorFlow no longer registers, but that old files contain: inputs, outputs and attributes.
@@ -13,7 +14,7 @@ REMOVED = {
         ["buckets: num_features * int32"],
         ["num_features: int >= 0"],
     ),
-    "LegacyFedInput": ([], ["output: dtype"], ["dtype: type = DT_FLOAT", "shape: shape = { unknown_rank: true }"]),
+    "LegacyFedInput": ([], ["outputs: output_types"], ["output_types: list(type)", "input_def: string = ''"]),
 }
 
 
@@ -36,3 +37,4 @@ def table() -> bytes:
 
 if __name__ == "__main__":
     registry.TABLE.write_bytes(table())
+    registry.TABLE.with_name("constructors.pyi").write_text(stub_text())

@@ -21,15 +21,31 @@ if TYPE_CHECKING:
     from unflow.core.specs import RaggedTensor as RaggedTensor
     from unflow.core.specs import SparseTensor as SparseTensor
     from unflow.core.specs import TensorSpec as TensorSpec
+    from unflow.graph.builder import GraphBuilder as GraphBuilder
+    from unflow.graph.registry import declare_op as declare_op
+    from unflow.tools.checking import check as check
+    from unflow.tools.editing import Draft as Draft
+    from unflow.tools.editing import edit as edit
+    from unflow.tools.inspecting import inspect as inspect
+    from unflow.tools.optimize import optimize as optimize
+    from unflow.tools.quantize import quantize as quantize
 
 # Imported on first use, so that a start pays only for what it calls.
 _HOMES = {
     "load": "api",
+    "check": "tools.checking",
+    "edit": "tools.editing",
+    "inspect": "tools.inspecting",
+    "Draft": "tools.editing",
+    "GraphBuilder": "graph.builder",
+    "declare_op": "graph.registry",
     "Model": "api",
     "Signature": "api",
     "RaggedTensor": "core.specs",
     "SparseTensor": "core.specs",
     "TensorSpec": "core.specs",
+    "optimize": "tools.optimize",
+    "quantize": "tools.quantize",
 }
 
 __all__ = [

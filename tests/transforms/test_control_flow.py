@@ -75,7 +75,7 @@ def loop_in_cond(x, p, q):
 
 
 def cond_gradient(x, p, q):
-    y = tf.cond(p, lambda: tf.tanh(x * x), lambda: tf.cond(q, lambda: tf.exp(x), lambda: x * 3))
+    y = tf.cond(p, lambda: tf.tanh(x * x / 9), lambda: tf.cond(q, lambda: tf.exp(x), lambda: x * 3))
     return tf.gradients(y * y, x)[0]
 
 

@@ -12,6 +12,9 @@ from unflow.core.errors import UnflowError
 
 # Each command is the click command named `command` in its module, which is imported only when it is needed.
 COMMANDS: dict[str, str] = {
+    "inspect": "unflow.cli.inspect",
+    "check": "unflow.cli.check",
+    "ops": "unflow.cli.ops",
     "convert": "unflow.cli.convert",
     "optimize": "unflow.cli.optimize",
     "quantize": "unflow.cli.quantize",

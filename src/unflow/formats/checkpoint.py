@@ -48,6 +48,11 @@ class Checkpoint:
         with _reading(f"'{name}' of the checkpoint {self.prefix}"):
             return _type_of(self._entry(name))
 
+    def size(self, name: str) -> int:
+        """The bytes that a tensor takes."""
+        dtype, shape = self.describe(name)
+        return self._entry(name).size or math.prod(shape) * dtype.itemsize
+
     def read(self, name: str) -> Array:
         """A read-only array, mapped from the file where possible. It need not be aligned."""
         with _reading(f"'{name}' of the checkpoint {self.prefix}"):

@@ -60,3 +60,6 @@ def declare(
         raise InvalidArgumentError(f"{proto.name} is one of TensorFlow's own ops")
     _declared[proto.name] = OpSignature(proto)
     return _declared[proto.name]
+
+
+declare_op = declare  # its name in the `unflow` package

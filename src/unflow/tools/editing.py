@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -12,7 +13,7 @@ from typing import Literal
 
 from unflow.compiler.frontend import Frontend
 from unflow.compiler.signatures import DEFAULT, describe
-from unflow.core.errors import InvalidArgumentError
+from unflow.core.errors import InvalidArgumentError, UnflowError
 from unflow.core.files import replacing
 from unflow.formats import messages
 from unflow.formats.locate import SAVED_MODEL_FILES
@@ -154,7 +155,7 @@ class Draft:
         on_host = {tensor.node for tensor in draft.package.fed_anywhere} | set(draft.package.init_ops)
         frontend = Frontend(draft.source)
         for signature in draft.signatures:
-            on_host.update(origin.name for origin in Facts(frontend, signature).outermost_host_nodes(backend))
+            on_host |= Facts(frontend, signature).outermost_host_nodes(backend)
         return draft._encapsulated(encapsulate.clusters(draft.graph, on_host))
 
     def save(self, path: str | os.PathLike[str], format: Format | None = None) -> Draft:
@@ -162,14 +163,14 @@ class Draft:
         target = Path(path)
         format = format or {".pb": "frozen", ".pbtxt": "pbtxt", ".mlir": "mlir"}.get(target.suffix, "savedmodel")  # type: ignore[assignment]
         check_target(target, format == "savedmodel", self._origin)
-        draft = self._bounded() if format == "savedmodel" else self._bare()
+        draft = self._bounded() if format in ("savedmodel", "mlir") else self._bare()
         with replacing(target) as scratch:
             if format == "savedmodel":
                 write_saved_model(draft.package, scratch)
             elif format == "mlir":
                 from unflow.transforms.mlir import to_mlir
 
-                scratch.write_text(to_mlir(draft._bounded().package))
+                scratch.write_text(to_mlir(draft.package))
             else:
                 scratch.write_bytes(messages.serialize(draft.graph.to_proto(), text=format == "pbtxt"))
         return draft
@@ -209,7 +210,22 @@ def check_target(target: Path, is_folder: bool, source: Source | None = None) ->
         raise InvalidArgumentError(f"{target} holds the model that is being read; write somewhere else")
     if target.exists() and target.is_dir() != is_folder:
         raise InvalidArgumentError(f"{target} exists, and is {'not ' * is_folder}a folder")
-    own = {*SAVED_MODEL_FILES, "variables", "assets", "fingerprint.pb"}
-    if target.is_dir() and (entries := {entry.name for entry in target.iterdir()}):
-        if not entries <= own or entries.isdisjoint(SAVED_MODEL_FILES):
-            raise InvalidArgumentError(f"{target} holds other files than a SavedModel's, so it is not replaced")
+    entries = {entry.name for entry in target.iterdir()} if target.is_dir() else set()
+    if entries - {*SAVED_MODEL_FILES, "variables", "assets", "fingerprint.pb"} or (
+        entries and entries.isdisjoint(SAVED_MODEL_FILES)
+    ):
+        raise InvalidArgumentError(f"{target} holds other files than a SavedModel's, so it is not replaced")
+
+
+def obstacles(frontend: Frontend, signature: str, format: Format) -> list[str]:
+    """Why the signature cannot be written in a format, found by writing it."""
+    spec, draft = frontend.signatures[signature], Draft(Package.of(frontend.source), frontend.source)
+    try:
+        draft = (
+            draft.only(signature) if signature in draft.signatures else draft.extract([*spec.inputs], [*spec.outputs])
+        )
+        with tempfile.TemporaryDirectory() as folder:
+            draft.save(Path(folder, "trial"), format)
+    except UnflowError as error:
+        return [error.message]
+    return []

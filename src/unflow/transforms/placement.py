@@ -62,8 +62,8 @@ def place(graph: Graph, devices: Mapping[str, str]) -> Graph:
         had[group] = parse_device(node.device) | had.get(group, {})
         wanted = {k: v for pattern, device in rules if fnmatchcase(node.name, pattern) for k, v in device.items()}
         if any(asked.setdefault(group, {}).setdefault(field, value) != value for field, value in wanted.items()):
-            problem = f"must share a device with '{group}', so not both {spell_device(wanted)} and {spell_device(asked[group])}"
-            raise node.error(problem, InvalidArgumentError)
+            both = f"{spell_device(wanted)} and {spell_device(asked[group])}"
+            raise node.error(f"must share a device with '{group}', but they are given {both}", InvalidArgumentError)
     placed = {group: spell_device(device | asked.get(group, {})) for group, device in had.items()}
     return graph.with_nodes(node.replace(device=placed[groups.leader(node.name)]) for node in graph.nodes.values())
 

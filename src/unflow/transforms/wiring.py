@@ -8,23 +8,9 @@ from unflow.core import dtypes
 from unflow.core.dtypes import Array
 from unflow.formats import tensors
 from unflow.graph import Library, Node, Tensor
+from unflow.graph.names import Names as Names
 
 _VARIANT = tensors.dtype_enum(dtypes.VARIANT)
-
-
-class Names:
-    """Hands out node names that are not taken yet."""
-
-    def __init__(self, taken: Iterable[str] = ()) -> None:
-        self._next_number = dict.fromkeys(taken, 1)
-
-    def fresh(self, stem: str) -> str:
-        name = stem
-        while name in self._next_number:
-            name = f"{stem}_{self._next_number[stem]}"
-            self._next_number[stem] += 1
-        self._next_number[name] = 1
-        return name
 
 
 def rewired(node: Node, replacements: Mapping[Tensor, Tensor]) -> Node:
