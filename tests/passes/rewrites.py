@@ -68,3 +68,46 @@ def conv(b, x, window, outputs, stride=1, padding="SAME", groups=1, seed=0):
 
 def dense(b, x, outputs, seed=0):
     return x @ b.const(floats(x.shape[-1], outputs, seed=seed) / 4, x.dtype) + floats(outputs, seed=seed)
+
+
+def random_step(b, rng, pool):
+    x = rng.choice(pool[-3:])
+    axis = rng.randrange(x.rank)
+    size, seed = x.shape[axis], rng.randrange(99)
+    alike = rng.choice([other for other in pool if other.shape == x.shape])
+    shape = [s if isinstance(s, int) and rng.random() < 0.5 else 1 for s in x.shape][rng.randrange(x.rank + 1) :]
+    constant = abs(floats(*shape, seed=seed)) + 0.5
+    merged = (
+        (*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :]) if axis < x.rank - 1 else x.shape
+    )
+    choices = [
+        lambda: b.map(rng.choice(["add", "sub", "mul", "div", "max"]), x, constant),
+        lambda: b.map(rng.choice(["add", "sub", "mul"]), constant, x),
+        lambda: b.map(rng.choice(["add", "mul", "sub"]), x, alike),
+        lambda: b.map(rng.choice(["tanh", "neg"]), x),
+        lambda: x + b.broadcast_to(b.reduce("sum", alike, [axis], keep=True), x.shape) / 4,
+        lambda: b.transpose(x, rng.sample(range(x.rank), x.rank)),
+        lambda: b.reshape(x, merged) if len(merged) > 1 else x,
+        lambda: b.expand(x, axis) if x.rank < 5 else x,
+        lambda: b.pad(x, [(rng.randrange(2), rng.randrange(2)) if at == axis else (0, 0) for at in range(x.rank)]),
+        lambda: b.concat([x, alike], axis),
+        lambda: b.reverse(x, axis),
+        lambda: b.slice_axis(x, axis, 0, (size + 1) // 2, 2),
+        lambda: b.softmax(x),
+        lambda: b.emit(p.Cumulate("sum", axis), x),
+    ]
+    if isinstance(size, int):
+        choices.append(lambda: b.slice_axis(x, axis, rng.randrange(size), 1))
+        choices.append(lambda: b.take(x, b.const([rng.randrange(size) for _ in range(2)]), axis))
+    if isinstance(x.shape[-1], int):
+        choices += [lambda: dense(b, x, rng.randint(1, 4), seed)] * 2
+        if x.rank in (3, 4):
+            choices += [lambda: conv(b, x, rng.choice([1, 3]), 2, rng.choice([1, 2]), seed=seed) / 3] * 2
+    return rng.choice(choices)()
+
+
+def random_program(b, rng, x):
+    pool = [x]
+    for _ in range(12):
+        pool.append(random_step(b, rng, pool))
+    return pool[-1], rng.choice(pool[-3:])

@@ -78,9 +78,9 @@ def _functions(y: Value) -> dict[str, str]:
 def elementwise(r: Raiser, y: Value, *operands: Value) -> Tensor:
     """TensorFlow fuses `BiasAdd` and the rectifiers into the product before them."""
     op, x = primitive_of(y).op, operands[0]
-    if y.dtype in FLOATS:
-        if op == "add" and is_product(x) and operands[1].const is not None and operands[1].shape == x.shape[-1:]:
-            return r.op("BiasAdd", *operands)
+    if op == "add" and is_product(x) and operands[1].const is not None and operands[1].shape == x.shape[-1:]:
+        return r.op("BiasAdd", *operands)
+    if y.node and y.node.origin and y.node.origin.op in ("Relu", "Relu6"):  # some builds let these drop NaN
         if op == "max" and x.shape == y.shape and is_number(operands[1], 0):
             return r.op("Relu", x)
         if with_number(y, "min") and is_number(operands[1], 6) and with_number(x, "max") and is_number(x.inputs[1], 0):
@@ -95,6 +95,8 @@ def cast(r: Raiser, y: Value, x: Value) -> Tensor:
 
 @spells(p.Reshape)
 def reshape(r: Raiser, y: Value, x: Value) -> Tensor:
+    if (summary := x.made_by(p.Reduce)) and y.shape == tuple(s for a, s in enumerate(x.shape) if a not in summary.axes):
+        return r.op(REDUCTIONS[summary.op], x.inputs[0], r.sizes(summary.axes))
     fixed = [size for size in y.shape if isinstance(size, int)]
     if len(fixed) == y.rank - 1 and all(fixed):
         return r.op("Reshape", x, r.sizes([size if isinstance(size, int) else -1 for size in y.shape]))
@@ -137,7 +139,11 @@ def concat(r: Raiser, y: Value, *parts: Value) -> Tensor:
 @spells(p.Pad)
 def pad(r: Raiser, y: Value, x: Value, fill: Value) -> Tensor:
     pads = r.size_pairs(primitive_of(y).pads)
-    return r.op("Pad", x, pads) if fill.const is not None and not any(fill.const.tobytes()) else r.op("PadV2", x, pads, fill)
+    return (
+        r.op("Pad", x, pads)
+        if fill.const is not None and not any(fill.const.tobytes())
+        else r.op("PadV2", x, pads, fill)
+    )
 
 
 @spells(p.Take)
@@ -197,7 +203,9 @@ def _placement(y: Value) -> Placement:
 
 
 def _named_padding(at: Placement, extent: Shape, window: Shape) -> str | None:
-    return next((name for name in ("VALID", "SAME") if place(extent, window, at.strides, at.dilations, name) == at), None)
+    return next(
+        (name for name in ("VALID", "SAME") if place(extent, window, at.strides, at.dilations, name) == at), None
+    )
 
 
 def _explicit(pads: Sequence[tuple[Size, Size]]) -> dict[str, Any]:

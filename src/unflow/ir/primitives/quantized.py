@@ -26,6 +26,7 @@ class Grid(NamedTuple):
     high: float
     step: float
     inverse: float
+    divides: bool = False  # by the step, in place of multiplying by its inverse; that decides some ties
 
     @property
     def zero(self) -> int:
@@ -43,10 +44,10 @@ def levels(b: Builder, x: Value, grid: tuple[float, ...], axes: int) -> tuple[Va
     Without a grid, each block of the last `axes` axes has its own step, and its largest element has level 127 or -127.
     """
     if grid:
-        at = Grid(*grid)
-        return b.map("floor", (b.clip(x, at.low, at.high) - at.low) * at.inverse - at.zero + 0.5), b.const(
-            at.step, x.dtype
-        )
+        at = Grid(*grid)  # type: ignore[arg-type]
+        above = b.clip(x, at.low, at.high) - at.low
+        steps = above / at.step if at.divides else above * at.inverse
+        return b.map("floor", steps - at.zero + 0.5), b.const(at.step, x.dtype)
     peak = b.reduce("max", b.map("abs", x), range(x.rank - axes, x.rank), keep=True)
     step = b.maximum(peak * (1 / PEAK_LEVEL), LEAST_STEP)
     return b.map("round", x * (1 / step)), step
