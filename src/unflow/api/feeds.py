@@ -92,12 +92,8 @@ def _checked(key: str, spec: TensorSpec, value: Any) -> Array:
         array = to_array(value, spec.dtype)
     except (TypeError, ValueError, OverflowError) as error:
         raise InvalidArgumentError(f"the input '{key}' must be {spec}, but {error}") from None
-    if spec.strict and spec.shape is not None and spec.shape != array.shape:
-        fits = len(spec.shape) == array.ndim and all(
-            want in (None, have) for want, have in zip(spec.shape, array.shape)
-        )
-        if not fits:
-            raise InvalidArgumentError(f"the input '{key}' must be {spec}, but its shape is {list(array.shape)}")
+    if spec.strict and spec.shape is not None and spec.shape != array.shape and not _fits(spec.shape, array.shape):
+        raise InvalidArgumentError(f"the input '{key}' must be {spec}, but its shape is {list(array.shape)}")
     return array
 
 
@@ -114,7 +110,25 @@ def _components(key: str, spec: TensorSpec, value: Any) -> Sequence[Any]:
     if not isinstance(value, tuple) or len(value) != len(spec.parts):
         form = {"sparse": "a SparseTensor", "ragged": "a RaggedTensor or nested lists"}.get(spec.kind, "a tuple")
         raise InvalidArgumentError(f"the input '{key}' must be {form}, of {len(spec.parts)} tensors")
+    if spec.kind == "sparse":
+        shape = _checked(key, spec.parts[2], value[2])
+        if spec.shape is not None and not _fits(spec.shape, tuple(shape.flat)):
+            raise InvalidArgumentError(f"the input '{key}' must be {spec}, but its shape is {shape.tolist()}")
+        no_indices = isinstance(value[0], (list, tuple)) and not value[0]
+        return np.empty((0, shape.size), np.int64) if no_indices else value[0], value[1], shape
+    if spec.kind == "ragged":
+        value = [_checked(key, *part) for part in zip(spec.parts, value)]
+        counts = [*(splits.size - 1 for splits in value[2:]), *value[0].shape[:1]]
+        for splits, count in zip(value[1:], counts):
+            if splits.ndim != 1 or not splits.size or splits[0] or splits[-1] != count or (np.diff(splits) < 0).any():
+                raise InvalidArgumentError(
+                    f"the input '{key}' must be {spec}, but its row splits do not fit its values"
+                )
     return value
+
+
+def _fits(wanted: Sequence[int | None], shape: Sequence[int]) -> bool:
+    return len(wanted) == len(shape) and all(want in (None, have) for want, have in zip(wanted, shape))
 
 
 def _flatten_rows(key: str, spec: TensorSpec, rows: list[Any]) -> tuple[Any, ...]:

@@ -62,20 +62,30 @@ def reachable_nodes(graph: Graph, used: Sequence[Node]) -> list[Node]:
 def _completed(graph: Graph, signature: SignatureSpec) -> SignatureSpec:
     fed = {Tensor.parse(part.tensor) for part in dense_parts(signature.inputs)}
     fetches = [Tensor.parse(part.tensor) for part in dense_parts(signature.outputs)]
-    used = needed(graph.nodes, fetches, (), fed)
+    derived = _derived(graph, fed)
+    used = needed(graph.nodes, fetches, (), fed - derived)
     read = {*fetches, *(tensor for node in used for tensor in node.inputs)}
     read.update(Tensor(name) for node in used for name in node.controls)
 
     def is_optional(key: str, spec: TensorSpec) -> bool:
         tensors = [Tensor.parse(part.tensor) for part in spec.parts or (spec,)]
         return key in signature.defaults or all(
-            t not in read or graph.nodes[t.node].op in HAVE_DEFAULTS for t in tensors
+            t not in read or t in derived or graph.nodes[t.node].op in HAVE_DEFAULTS for t in tensors
         )
 
     return signature._replace(
         inputs={key: spec._replace(optional=is_optional(key, spec)) for key, spec in signature.inputs.items()},
         stateful=any(map(_writes, reachable_nodes(graph, used))),
     )
+
+
+def _derived(graph: Graph, fed: set[Tensor]) -> set[Tensor]:
+    """The inputs that the graph computes from the others, as it does the features that it parses from examples."""
+    computed = {tensor for tensor in fed if graph.nodes[tensor.node].op not in (*PLACEHOLDERS, *HAVE_DEFAULTS)}
+    given = fed - computed
+    upstream = needed(graph.nodes, computed, (), given) if computed and given else []
+    reads_given = any(tensor in given for node in upstream for tensor in node.inputs)
+    return computed if reads_given and not any(node.op in PLACEHOLDERS for node in upstream) else set()
 
 
 def _writes(node: Node) -> bool:

@@ -56,7 +56,8 @@ def remove(keys: Array, values: Array, removed: Array) -> tuple[Array, Array]:
     return np.delete(keys, found), np.delete(values, found, 0)
 
 
-def vectors_as_keys(vectors: Array) -> Array:
+def vectors_as_keys(vectors: Array, *, length: int) -> Array:
     """One string for each vector along the last axis, equal only for equal vectors."""
-    rows = vectors.reshape(-1, vectors.shape[-1]).tolist()
+    expect(vectors.shape[-1:] == (length,), f"the table's keys are vectors of {length} elements")
+    rows = vectors.reshape(-1, length).tolist()
     return np.fromiter((repr(row).encode() for row in rows), object, len(rows)).reshape(vectors.shape[:-1])

@@ -61,7 +61,7 @@ def as_string(x: Array, *, flag: bytes, width: int, precision: int, style: bytes
         return (form if math.isfinite(number) else spaced) % number
 
     if x.dtype == dtypes.BOOL:
-        return like(x, (form % (b"true" if item else b"false") for item in items(x)))
+        return like(x, (b"true" if item else b"false" for item in items(x)))
     if dtypes.is_complex(x.dtype):
         return like(x, (b"(%s,%s)" % (real(item.real), real(item.imag)) for item in items(x)))
     if dtypes.is_float(x.dtype):
@@ -92,5 +92,5 @@ def _element(item: Any, dtype: DType) -> bytes:
     if not isinstance(item, float):
         return b"%d" % item
     short, exact = (b"%.15g", b"%.17g") if dtype == dtypes.FLOAT64 else (b"%.6g", b"%.9g")
-    survives = dtypes.is_half(dtype) or dtype.type(float(short % item)) == item
+    survives = (float if dtype == dtypes.FLOAT64 else np.float32)(float(short % item)) == item
     return (short if survives else exact) % item

@@ -139,10 +139,12 @@ def parse(
     dense_shapes: Shapes,
 ) -> Outputs:
     batch = Batch(b, serialized)
+    values, splits = batch.ragged(_keys(b, ragged), ragged_value_types, ragged_split_types)
     return [
         *batch.sparse(_keys(b, sparse), sparse_types),
         batch.dense(_keys(b, dense), defaults, dense_shapes),
-        *batch.ragged(_keys(b, ragged), ragged_value_types, ragged_split_types),
+        values,
+        splits if batch.outer else [b.zeros((0,), dtype) for dtype in ragged_split_types],
     ]
 
 

@@ -71,6 +71,10 @@ def find(b: Lowering, handle: Value, queries: Value, default: Value) -> Value:
     table = _table(handle, queries.dtype, default.dtype)
     keys, values = _entries(b, handle)
     queries = _usable_keys(b, table, queries)
+    if not (queries.is_ranked and default.is_ranked):
+        (positions,) = b.kernel(lookup.index_of, keys, queries, results=[(dtypes.INT64, None)])
+        known = queries.shape + table.value_shape if queries.is_ranked else None
+        return b.kernel(lookup.rows_or_default, values, positions, default, results=[(values.dtype, known)])[0]
     shape = queries.shape + table.value_shape
     one_each = table.mutable and not table.reserved and default.rank > len(table.value_shape)
     default = b.with_shape(default, shape if one_each else table.value_shape)
@@ -102,8 +106,9 @@ def export(b: Lowering, handle: Value, *, Tkeys: DType, Tvalues: DType) -> tuple
 def replace(b: Lowering, handle: Value, keys: Value, values: Value) -> None:
     table = _table(handle, keys.dtype, values.dtype)
     if table.reserved:  # these are buckets: a row each, used or not
-        count = keys.shape[0]
-        keys, values = b.reshape(keys, (count, *table.key_shape)), b.reshape(values, (count, *table.value_shape))
+        count = b.with_rank(keys, 2).shape[0]
+        keys = b.reshape(_vector(b, keys), (count, *table.key_shape))
+        values = b.reshape(_vector(b, values), (count, *table.value_shape))
     keys, values = _flat(b, table, _keys(b, table, keys), values)
     if not table.mutable and b.state.holds(handle, "keys"):
         same = dims.equal(b.state.read(handle, "keys").shape[0], keys.shape[0])
@@ -160,7 +165,8 @@ def from_text_file(
         rows = [line.split(delimiter) for line in lines] if index >= 0 else None
         expect(all(len(row) > index for row in rows or ()), f"a line of {path.name} has no column {index}")
         cells = np.array(lines if rows is None else [row[index] for row in rows], object)
-        return b.const(cells if dtype == dtypes.STRING else numerals.to_number(cells, dtype=dtype))
+        column = b.const(cells if dtype == dtypes.STRING else numerals.to_number(cells, dtype=dtype))
+        return column + offset if dtype == dtypes.INT32 else column  # TensorFlow shifts no other type
 
     replace(b, handle, column(key_index, table.key_dtype), column(value_index, table.value_dtype))
 
@@ -204,17 +210,23 @@ def _keys(b: Lowering, table: Table, keys: Value) -> Value:
     """A scalar for each key, also where a key is a vector."""
     if not table.key_shape:
         return keys
-    keys = b.with_shape(keys, (*keys.shape[:-1], *table.key_shape))
-    return b.kernel(lookup.vectors_as_keys, keys, results=[(dtypes.STRING, keys.shape[:-1])])[0]
+    results = [(dtypes.STRING, keys.shape[:-1] if keys.is_ranked else None)]
+    return b.kernel(lookup.vectors_as_keys, keys, results=results, length=table.key_shape[0])[0]
 
 
 def _usable_keys(b: Lowering, table: Table, keys: Value) -> Value:
     keys = _keys(b, table, keys)
     for key in table.reserved:
-        b.check(b.map("not_equal", keys, key), "the table's empty or deleted key cannot be used as a key")
+        b.check(b.map("not_equal", _vector(b, keys), key), "the table's empty or deleted key cannot be used as a key")
     return keys
 
 
 def _flat(b: Lowering, table: Table, keys: Value, values: Value) -> tuple[Value, Value]:
-    values = b.with_shape(values, keys.shape + table.value_shape)
-    return b.reshape(keys, (keys.size,)), b.reshape(values, (keys.size, *table.value_shape))
+    if keys.is_ranked:
+        values = b.with_shape(values, keys.shape + table.value_shape)
+    keys = _vector(b, keys)
+    return keys, b.reshape(_vector(b, values), (keys.size, *table.value_shape))
+
+
+def _vector(b: Lowering, x: Value) -> Value:
+    return b.reshape(x, (x.size,)) if x.is_ranked else b.with_rank(b.op("Reshape", x, b.const([-1])), 1)
