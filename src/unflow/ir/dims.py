@@ -338,6 +338,23 @@ def substitute(size: Size, values: Mapping[Atom, Size], memo: dict[Atom, Size] |
     return result
 
 
+ON_NUMBERS: dict[str, Callable[..., Any]] = FUNCTIONS | {"max": max, "min": min, "zero": lambda size: int(size == 0)}
+
+
+def evaluate(size: Size, known: dict[Atom, int]) -> int:
+    """A quicker `substitute`, given a number for every symbol. It adds the atoms that it meets to `known`."""
+    if not isinstance(size, Dim):
+        return size
+    result = 0
+    for term, part in size.terms.items():
+        for atom in term:
+            if atom not in known:
+                known[atom] = ON_NUMBERS[atom.kind](*[evaluate(arg, known) for arg in atom.args])
+            part *= known[atom]
+        result += part
+    return result
+
+
 _atoms: WeakValueDictionary[tuple[str, Shape], Atom] = WeakValueDictionary()
 
 

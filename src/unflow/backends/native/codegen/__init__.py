@@ -1,0 +1,1 @@
+"""From Python to linked machine code. Nothing here knows the IR."""

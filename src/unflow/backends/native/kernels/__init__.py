@@ -1,0 +1,1 @@
+"""The generators of kernels, one family to a module."""

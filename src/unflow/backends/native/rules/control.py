@@ -1,0 +1,143 @@
+"""Checks, branches and loops, which become the sequencer's jumps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from unflow.backends.native.codegen.language import size_of
+from unflow.backends.native.planner import Planner, plans
+from unflow.backends.native.schedule import Label
+from unflow.backends.native.tensors import Buffer, Expr, Tensor
+from unflow.core.dtypes import BOOL, INT32, INT64
+from unflow.ir import dims
+from unflow.ir import primitives as p
+from unflow.ir.nodes import Node, Value
+from unflow.runtime import native_abi as abi
+
+
+def _fail_unless(plan: Planner, register: int, check: p.Require | str) -> None:
+    passed = Label()
+    plan.schedule.emit(abi.JUMP_IF_EQUAL, register, plan.schedule.size(1), passed)
+    plan.schedule.emit(abi.FAIL, plan.fault(check))
+    plan.schedule.place(passed)
+
+
+def _in_register(plan: Planner, scalar: Tensor) -> int:
+    buffer, offset, _ = scalar.access
+    register, size = plan.schedule.variable(), size_of(scalar.dtype)
+    assert buffer is not None
+    plan.schedule.emit(abi.LOAD, register, buffer, plan.schedule.size(offset * size), size)
+    return register
+
+
+@plans(p.Require)
+def require(plan: Planner, node: Node) -> None:
+    assert isinstance(check := node.primitive, p.Require)
+    if plan.depth:
+        _fail_unless(plan, plan.schedule.size(check.condition), check)
+    else:
+        plan.requirements.append((check, node.origin))
+
+
+@plans(p.Assert, decline=lambda node: "its message shows values" if len(node.inputs) > 1 else None)
+def assert_(plan: Planner, node: Node, condition: Value) -> None:
+    _fail_unless(plan, _in_register(plan, plan.stored(condition)), node.primitive.message.format())  # type: ignore[attr-defined]
+
+
+def _decline_regions(node: Node) -> str | None:
+    return "sizes change inside it" if node.defines or any(region.defines for region in node.regions) else None
+
+
+@contextmanager
+def _inside(plan: Planner, node: Node) -> Iterator[None]:
+    """What regions read is computed before them: once, and whichever way they go."""
+    for value in node.operands[len(node.inputs) :]:
+        plan.stored(value)
+    plan.depth += 1
+    yield
+    plan.depth -= 1
+
+
+@plans(p.If, decline=_decline_regions)
+def if_(plan: Planner, node: Node, index: Value) -> list[Tensor]:
+    schedule, homes = plan.schedule, [plan.home(value) for value in node.outputs]
+    labels, after = [Label() for _ in node.regions], Label()
+    with _inside(plan, node):
+        chosen = _in_register(
+            plan, plan.stored(index) if index.dtype == BOOL else plan.copy(plan[index].apply("cast", INT32))
+        )
+        for number, label in enumerate(labels[:-1]):
+            schedule.emit(abi.JUMP_IF_EQUAL, chosen, schedule.size(number), label)
+        for label, region in reversed(list(zip(labels, node.regions))):
+            schedule.place(label)
+            plan.run(region, (), homes)
+            schedule.emit(abi.JUMP_UNLESS, abi.ZERO, after)
+        schedule.place(after)
+    return homes
+
+
+class _Carried:
+    """Two buffers that change places after each step."""
+
+    def __init__(self, plan: Planner, initial: Tensor) -> None:
+        self.plan = plan
+        first, second = plan.copy(initial), plan.buffer(initial.dtype, initial.shape)
+        owners = [tensor.access.buffer for tensor in (first, second) if tensor.access.buffer]
+        self.buffers = [Buffer(plan.schedule.variable(), owners=owners) for _ in owners]
+        for moving, owner in zip(self.buffers, owners):
+            plan.schedule.assign(moving.register, owner)
+        self.now, self.next = (Tensor.view(buffer, initial.dtype, initial.shape) for buffer in self.buffers)
+
+    def swap(self) -> None:
+        schedule, (now, following) = self.plan.schedule, self.buffers
+        schedule.assign(spare := schedule.variable(), now)
+        schedule.assign(now.register, following)
+        schedule.assign(following.register, spare)
+
+
+class _Rows:
+    """A view that moves down the first axis of a stored tensor."""
+
+    def __init__(self, plan: Planner, whole: Tensor) -> None:
+        buffer, offset, strides = whole.access
+        assert buffer is not None
+        self.schedule, self.step = plan.schedule, strides[0] * size_of(whole.dtype)
+        self.buffer = Buffer(plan.schedule.variable(), owners=buffer.owners)
+        self.schedule.assign(self.buffer.register, buffer)
+        self.row = Tensor.view(self.buffer, whole.dtype, whole.shape[1:], strides[1:], offset)
+
+    def advance(self) -> None:
+        self.schedule.assign(self.buffer.register, self.buffer, self.step)
+
+
+@plans(p.While, decline=_decline_regions)
+def while_(plan: Planner, node: Node, start: Value, *initial: Value) -> list[Tensor]:
+    go, carried = plan.copy(plan[start]), [_Carried(plan, plan[value]) for value in initial]
+    with _inside(plan, node), plan.schedule.loop() as done:
+        plan.schedule.emit(abi.JUMP_UNLESS, _in_register(plan, go), done)
+        plan.run(node.regions[0], [value.now for value in carried], [go, *(value.next for value in carried)])
+        for value in carried:
+            value.swap()
+    return [value.now for value in carried]
+
+
+@plans(p.Scan, decline=_decline_regions)
+def scan(plan: Planner, node: Node, *inputs: Value) -> Sequence[Tensor]:
+    assert isinstance(loop := node.primitive, p.Scan)
+    schedule, stacks = plan.schedule, [plan.home(value) for value in node.outputs[loop.carried :]]
+    carried = [_Carried(plan, plan[value]) for value in inputs[: loop.carried]]
+    read = [_Rows(plan, plan.stored(value)) for value in inputs[loop.carried :]]
+    written = [_Rows(plan, stack) for stack in stacks]
+    schedule.assign(counter := schedule.variable(), abi.ZERO)
+    step = Tensor((), Expr("register", INT64, detail=counter)).apply("cast", INT32)
+    with _inside(plan, node), schedule.loop(loop.length) as done:
+        schedule.emit(abi.JUMP_IF_EQUAL, counter, schedule.size(dims.maximum(loop.length, 0)), done)
+        arguments = [step, *(value.now for value in carried), *(rows.row for rows in read)]
+        plan.run(node.regions[0], arguments, [*(value.next for value in carried), *(rows.row for rows in written)])
+        for value in carried:
+            value.swap()
+        for rows in read + written:
+            rows.advance()
+        schedule.assign(counter, counter, 1)
+    return [*(value.now for value in carried), *stacks]
