@@ -43,6 +43,6 @@ def _check_types(node: Node) -> None:
     inferred = node.primitive.infer(*(value.type for value in node.inputs))
     types: tuple[Type, ...] = inferred if isinstance(inferred, tuple) else (inferred,)
     for type, value in zip(types, node.outputs, strict=True):
-        sizes = zip(type.sizes, value.type.sizes, strict=True)
-        if type.dtype != value.dtype or any(wanted is not None and wanted != size for wanted, size in sizes):
+        differs = any(wanted is not None and wanted != size for wanted, size in zip(type.sizes, value.type.sizes))
+        if differs or type.dtype != value.dtype or len(type.sizes) != len(value.type.sizes):
             raise MalformedIR(f"{node} is typed {value.type}, but its operands give {type}")
