@@ -34,6 +34,7 @@ from unflow.ir import primitives as p
 from unflow.ir.verify import verify
 from unflow.ops.deferred import relower
 from unflow.ops.lowering import UnknownOp
+from unflow.passes.portable import PORTABLE
 from unflow.runtime.encoding import Decoder, Encoder, NotStorable
 from unflow.runtime.interpreter import Host, Interpreter
 from unflow.runtime.program import Request
@@ -205,7 +206,8 @@ def lower(frontend, feeds, patterns):
 
 
 def compiled(function, backend):
-    for _, run in passes_for(backends.create(backend)):
+    """The backend may also be `portable`: NumPy, after the rewrites that the other backends share."""
+    for _, run in [*PORTABLE, *passes_for(None)] if backend == "portable" else passes_for(backends.create(backend)):
         function = run(function)
         verify(function)
     return function

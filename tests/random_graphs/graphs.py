@@ -1,6 +1,7 @@
 """A random graph as lines of Python over TensorFlow, so that a failure prints as its own reproduction."""
 
 import re
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -149,10 +150,8 @@ class Graph(NamedTuple):
         """Raises unless each backend agrees with TensorFlow, in two calls of one program."""
         inputs = {name: line for name, line in self.lines.items() if isinstance(line, Input)}
         calls = [evaluation or Evaluation(self.lines)]
-        try:
+        with suppress(Unfit):
             calls.append(Evaluation(self.lines | {name: line.resized(self.sizes) for name, line in inputs.items()}))
-        except Unfit:
-            pass
 
         def build(*placeholders):
             values = dict(zip(inputs, placeholders))

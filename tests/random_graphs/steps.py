@@ -74,7 +74,9 @@ class Drawing(random.Random):
         return f"tf.constant(data({self.randrange(999)}, {tuple(shape)}, {self.dtype(like)!r}, {scale:.2g}))"
 
     def weights(self, shape, like, inputs):
-        return self.input(shape, self.dtype(like)) if self.chance(0.05) else self.constant(shape, like, inputs**-0.5)
+        if self.chance(0.05):
+            return f"tf.ensure_shape({self.input(shape, self.dtype(like))}, {shape}) * {inputs**-0.5:.2g}"
+        return self.constant(shape, like, inputs**-0.5)
 
     def partner(self, x):
         """Code for something that broadcasts against x."""
@@ -268,7 +270,7 @@ def dense(g):
     x = g.pick("float", range(2, 5), filled=True)
     inner, outer = g.shape(x)[-1], g.choice(CHANNELS)
     forms = [
-        lambda: f"{x} @ {g.weights([inner, outer], x, inner)}",
+        lambda: f"tf.matmul({x}, {g.weights([inner, outer], x, inner)})",
         lambda: f"tf.matmul({x}, {g.weights([outer, inner], x, inner)}, transpose_b=True)",
         lambda: f"tf.tensordot({x}, {g.weights([inner, outer], x, inner)}, 1)",
         lambda: f"tf.einsum('...a,abc->...bc', {x}, {g.weights([inner, 2, outer], x, inner)})",
