@@ -1,4 +1,4 @@
-"""Write the table of op signatures in unflow.graph and its stubs from the installed TensorFlow, without documentation."""
+"""Write the table of op signatures in unflow.graph and its stubs from the installed TensorFlow."""
 
 from tensorflow.python.client import pywrap_tf_session
 

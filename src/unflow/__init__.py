@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from unflow.core.specs import TensorSpec as TensorSpec
     from unflow.graph.builder import GraphBuilder as GraphBuilder
     from unflow.graph.registry import declare_op as declare_op
+    from unflow.ops.custom import composite as composite
+    from unflow.ops.custom import declare_op as declare_op
+    from unflow.ops.custom import kernel as kernel
     from unflow.tools.checking import check as check
     from unflow.tools.editing import Draft as Draft
     from unflow.tools.editing import edit as edit
@@ -41,6 +44,9 @@ _HOMES = {
     "declare_op": "graph.registry",
     "Model": "api",
     "Signature": "api",
+    "declare_op": "ops.custom",
+    "composite": "ops.custom",
+    "kernel": "ops.custom",
     "RaggedTensor": "core.specs",
     "SparseTensor": "core.specs",
     "TensorSpec": "core.specs",

@@ -67,7 +67,7 @@ def python_name(name: str) -> str:
 
 def stub_text(ops: Iterable[str] | None = None) -> str:
     """A `.pyi` file for these ops, by default all public and declared ones."""
-    names = [name for name in registry.names() if name[0].isupper() and name.isidentifier()] if ops is None else ops
+    names = [name for name in registry.names() if name[0].isupper() and _is_method_name(name)] if ops is None else ops
     return _STUB_HEAD + "".join(_method(signature) for signature in map(registry.lookup, names) if signature)
 
 
@@ -85,3 +85,7 @@ def _method(signature: OpSignature) -> str:
     outputs = ["list[Tensor]" if port.is_list else "Tensor" for port in signature.outputs]
     result = "str" if not outputs else outputs[0] if len(outputs) == 1 else f"tuple[{', '.join(outputs)}]"
     return f"    def {signature.name}({', '.join(['self', *positional, '*', *named])}) -> {result}: ...\n"
+
+
+def _is_method_name(name: str) -> bool:
+    return name.isidentifier() and not keyword.iskeyword(name)

@@ -5,12 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from unflow.core.errors import InvalidArgumentError
+from unflow.core.errors import InvalidArgumentError, UnsupportedError
 from unflow.formats import messages, schema
 from unflow.formats.schema import Message
 from unflow.graph.signature import OpSignature
 
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+PLUGINS = "unflow.ops"  # the group of entry points
 TABLE = Path(__file__).with_name("registry.binpb")
 
 _declared: dict[str, OpSignature] = {}
@@ -26,8 +31,32 @@ def _builtin(op: str) -> OpSignature:
     return OpSignature(_table()[op])
 
 
+def is_builtin(op: str) -> bool:
+    return op in _table()
+
+
 def lookup(op: str) -> OpSignature | None:
-    return _builtin(op) if op in _table() else _declared.get(op)
+    if op in _table():
+        return _builtin(op)
+    if op not in _declared:
+        load_plugins()
+    return _declared.get(op)
+
+
+def load_plugins() -> None:
+    """Import the installed packages that offer ops. Finding them is slow, so only an unknown op asks for it."""
+    for entry in _entry_points():
+        try:
+            entry.load()
+        except Exception as error:
+            raise UnsupportedError(f"the ops of '{entry.value}' cannot be loaded: {error!r}") from error
+
+
+@cache
+def _entry_points() -> Sequence[EntryPoint]:
+    from importlib.metadata import entry_points
+
+    return list(entry_points(group=PLUGINS))
 
 
 def names() -> list[str]:

@@ -173,8 +173,8 @@ def _attributes(node: Node) -> Iterator[str]:
             node.attr(name)
         except UnflowError as error:
             yield error.message.removeprefix(node.error("").message)
-    if node.op == "Const" and node.raw_attr("value").tensor.dtype != node.raw_attr("dtype").type:
-        yield f"is declared {_name(node.raw_attr('dtype').type)}, but holds {_name(node.raw_attr('value').tensor.dtype)}"
+    if node.op == "Const" and (held := node.raw_attr("value").tensor.dtype) != node.raw_attr("dtype").type:
+        yield f"is declared {_name(node.raw_attr('dtype').type)}, but holds {_name(held)}"
 
 
 def _violations(attribute: Attribute, value: Message) -> Iterator[str]:

@@ -38,7 +38,8 @@ _HAZARDS = {
     ),
     "uses the network": re.compile(r"RemoteCall|(Try)?Rpc\w*|DataServiceDataset\w*|RegisterDataset\w*"),
 }
-_EXPECTED = {"save_and_restore": ("Save", "Restore", "MergeV2"), "initialization": ("InitializeTableFromTextFile",)}
+_SAVING = ("Save", "Restore", "MergeV2Checkpoints")
+_EXPECTED = {"save_and_restore": _SAVING, "unused": _SAVING, "initialization": ("InitializeTableFromTextFile",)}
 
 Target = Callable[[Frontend, str], Iterable[str]]
 
@@ -127,7 +128,7 @@ def _signature_faults(
         if unknown:
             return
         raise
-    initialization = list(_guarded("initialization", lambda: () if frontend.stored else ()))
+    initialization = list(_guarded("initialization", partial(_initialize, frontend)))
     yield from initialization
     for name in frontend.signatures if wanted is None else [choose_signature(frontend.signatures, wanted)]:
         found = list(_unsupported(frontend, name))
@@ -135,6 +136,12 @@ def _signature_faults(
             found += _lowering_faults(frontend, name)
             found = found or list(_guarded("compile", partial(_compile_faults, frontend, name, backend, target)))
         yield from found
+
+
+def _initialize(frontend: Frontend) -> Iterable[Fault]:
+    """Raises if restoring or an init op fails."""
+    frontend.stored  # noqa: B018
+    return ()
 
 
 def _unsupported(frontend: Frontend, name: str) -> Iterator[Fault]:
@@ -174,7 +181,7 @@ def _compile_faults(frontend: Frontend, name: str, backend: str, target: Target 
 def _hazards(inspection: Inspection) -> Iterator[Fault]:
     groups = defaultdict(list)
     for node, _, role in inspection.nodes:
-        prints_to_file = node.op == "PrintV2" and node.attr("output_stream").startswith(b"file://")
+        prints_to_file = node.op == "PrintV2" and node.raw_attr("output_stream").s.startswith(b"file://")
         groups[node.op, role, node.signature is None, prints_to_file].append(node.name)
     for (op, role, is_unknown, prints_to_file), names in groups.items():
         where = f"at node '{names[0]}'{_and_more(names)} ({role.replace('_', ' ')})"

@@ -71,8 +71,12 @@ class Inspection:
         shapes: Mapping[str, Sequence[int | None]] | None = None,
     ) -> None:
         self.source = source
-        self.is_bare = not source.signatures or inputs is not None or outputs is not None
         self._signature, self._inputs, self._outputs, self._shapes = signature, inputs, outputs, shapes
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether tensors stand in for the model's signatures."""
+        return not self.source.signatures or self._inputs is not None or self._outputs is not None
 
     @cached_property
     def frontend(self) -> Frontend:

@@ -1,6 +1,6 @@
 "use strict";
 // One name scope is drawn at a time, so the cost of a view does not grow with the model.
-const MOST_BOXES = 150, MOST_LISTED = 200, ROW_BOXES = 5;
+const MOST_BOXES = 150, MOST_LISTED = 200, ROW_BOXES = 4;
 const BOX = { width: 190, height: 42, gapX: 16, gapY: 30 };
 
 const byId = (id) => document.getElementById(id);
@@ -32,12 +32,15 @@ const counted = (nodes) => `${nodes.length.toLocaleString("en")} node${nodes.len
 
 // ---- Scopes
 
+// A constant would double the boxes, so it is shown with the node that reads it.
+const isDrawn = (node) => node.op !== "Const" || !node.users.some((user) => user.op !== "Const");
+
 function rootOf(body) {
   if (!body.root) {
     body.byName = new Map(body.nodes.map((node) => [node.name, node]));
     for (const node of body.nodes) node.users = [];
     for (const node of body.nodes) for (const name of sourcesOf(node)) body.byName.get(name)?.users.push(node);
-    body.root = { body, label: body.name || model.title, prefix: "", nodes: body.nodes, parent: null };
+    body.root = { body, label: body.name || model.title, prefix: "", nodes: body.nodes.filter(isDrawn), parent: null };
   }
   return body.root;
 }
@@ -73,6 +76,10 @@ function childrenOf(scope) {
 
 function reveal(body, node) {
   let scope = rootOf(body);
+  if (!isDrawn(node)) {
+    reveal(body, node.users.find((user) => user.op !== "Const"));
+    return describeNode(body, node);
+  }
   for (;;) {
     const child = childrenOf(scope).find(({ nodes }) => nodes.includes(node));
     if (child.node) break;
@@ -263,7 +270,7 @@ function search() {
 }
 
 document.title = `${model.title} · unflow`;
-byId("body").append(...model.bodies.map((body) => new Option(`${body.name || "The graph"} (${counted(body.nodes)})`, body.name)));
+byId("body").append(...model.bodies.map((body) => new Option(body.name || "The graph", body.name)));
 byId("body").onchange = () => open(byId("body").value);
 byId("colour").options[1].disabled = !totalSeconds;
 byId("colour").value = totalSeconds ? "time" : "cluster";

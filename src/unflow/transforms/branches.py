@@ -79,7 +79,9 @@ class _Paths:
         if node.op in MERGES:
             return self._merge(node)
         path = _combined([*map(self._of_tensor, node.inputs), *map(self._of_control, node.controls)])
-        if path is None:
+        if node.op == "ControlTrigger":  # it waits for dead inputs too, and is never dead itself
+            self._add(node, ())
+        elif path is None:
             self._dead.add(node.name)
         elif node.op in SWITCHES:
             self._switch(node, path)

@@ -132,8 +132,19 @@ class _Body:
             op, attrs = "LegacyCall", attrs | {"f": _symbol(op)}
         elif op.removeprefix("Stateless") in ("If", "Case", "While"):
             op, attrs = op.removeprefix("Stateless"), attrs | {"is_stateless": str("Stateless" in op).lower()}
+        attrs |= _segment_sizes(node)
         after = f"({', '.join(name for name, _ in waits)})" if waits else ""
         return f"{name} = tf_executor.island{after} wraps {_operation(f'tf.{op}', inputs, attrs, types)} {location}"
+
+
+def _segment_sizes(node: Node) -> dict[str, str]:
+    """An operation with several lists on one side must say where each ends."""
+    assert node.signature is not None
+    return {
+        f"{side}SegmentSizes": f"array<i32: {', '.join(str(node.length_of(port)) for port in ports)}>"
+        for side, ports in (("operand", node.signature.inputs), ("result", node.signature.outputs))
+        if sum(port.is_list for port in ports) > 1
+    }
 
 
 def _result_types(node: Node) -> list[str]:

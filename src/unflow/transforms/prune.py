@@ -57,5 +57,12 @@ def shaped(graph: Graph, shapes: Mapping[Tensor, Shape]) -> Graph:
         node = nodes.get(tensor.node)
         if node is None or node.op not in (*PLACEHOLDERS, "PlaceholderWithDefault"):
             raise InvalidArgumentError(f"'{tensor}' is no placeholder, so its shape cannot be set")
+        old = node.attr("shape")
+        if old is not None and shape is not None and not _compatible(old, shape):
+            raise node.error(f"has the shape {list(old)}, which {list(shape)} contradicts", InvalidArgumentError)
         nodes[node.name] = node.with_attrs({"shape": shape}, without=["_output_shapes"])
     return graph.with_nodes(nodes.values())
+
+
+def _compatible(old: tuple[int | None, ...], new: tuple[int | None, ...]) -> bool:
+    return len(old) == len(new) and all(a is None or b is None or a == b for a, b in zip(old, new))
