@@ -50,7 +50,8 @@ class Programs:
             return self._ready[request]
         with self._lock:
             if request not in self._ready:
-                name = cache.key(self._identity, self.options, machine.instruction_set(), request)
+                isa = machine.instruction_set()
+                name = cache.key(self._identity, self.options, isa, machine.has_byte_products(isa), request)
                 program = Program(*(cache.load(name) or self._build(name, lambda f: self._compile(f, request))))
                 self._frontend = None  # the graph and the checkpoint take more memory than reopening takes time
                 host = Host(_relower, self.threads, self.options.device)
@@ -77,6 +78,7 @@ class Programs:
             if self._frontend is None:
                 tags, inputs, outputs, *_ = self.options
                 self._frontend = Frontend(open_model(self.path, tags), inputs, outputs)
+                self._frontend.device = self.options.device
             content, cacheable = make(self._frontend)
         except (MemoryError, RecursionError) as error:
             raise LimitError(f"the model is too large or too deeply nested to compile: {error}") from None
@@ -93,7 +95,7 @@ class Programs:
 
 def _describe(frontend: Frontend) -> tuple[Any, bool]:
     frontend.stored  # noqa: B018  # a damaged checkpoint fails the load, not the first call
-    return (frontend.signatures,), True
+    return (frontend.signatures,), not frontend.may_need_users_ops
 
 
 def _specs(fields: dict[str, Any]) -> dict[str, TensorSpec]:

@@ -29,6 +29,11 @@ def instruction_set() -> str | None:
     return chosen or next(iter(offered), None)
 
 
+def has_byte_products(instructions: str | None) -> bool:
+    """Whether the CPU adds to that instruction set a dot product of four bytes."""
+    return bool(features.get({"avx512": "AVX512VNNI", "neon": "ASIMDDP"}.get(instructions or "")))
+
+
 @cache
 def default_threads() -> int:
     """The cores that this process may use, within its cgroup's quota."""

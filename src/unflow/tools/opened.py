@@ -74,7 +74,7 @@ class OpenedModel:
         return self._entries[name]
 
     def _types(self, name: str, inputs: Sequence[TensorSpec]) -> dict[Origin, list[Type]]:
-        """Those that hold for every call: no sizes are taken to be equal, and none to stay as the state has them now."""
+        """Those that hold for every call: no sizes are taken to be equal, or to stay as the state has them now."""
         types: dict[Origin, list[Type]] = {}
 
         def observe(origin: Origin, outputs: Sequence[Value]) -> None:

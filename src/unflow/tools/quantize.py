@@ -62,7 +62,7 @@ class QuantizeReport:
         rows += [("kept in float", ", ".join(self.kept_float))] if self.kept_float else []
         rows.append(("size", f"{format_size(before)} -> {format_size(after)} ({before / after:.2f} times smaller)"))
         if self.seconds:
-            rows.append(("latency", " -> ".join(f"{seconds * 1000:.3g} ms" for seconds in self.seconds)))
+            rows.append(("latency", " -> ".join(f"{seconds * 1000:,.3f} ms" for seconds in self.seconds)))
         for key, (error, same_top) in self.outputs.items():
             agreement = "" if same_top is None else f", the same top score in {same_top:.1%} of rows"
             rows.append((f"error of {key}", f"{error:.3g}{agreement}"))

@@ -232,7 +232,7 @@ def digest(array: Array) -> object:
 
 
 def _can_fail(condition: Size, implied: Collection[Dim]) -> bool:
-    """Many conditions always hold, though `dims` cannot prove it. To miss a failure here only costs an error message."""
+    """Many conditions always hold, though `dims` cannot prove it. A miss here only costs an error message."""
     if not isinstance(condition, Dim) or condition in implied:
         return False
     symbols, rng = sorted(condition.symbols, key=lambda symbol: symbol.serial), random.Random(0)

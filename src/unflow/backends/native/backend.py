@@ -11,6 +11,8 @@ from unflow.backends import Backend
 from unflow.backends.native import batches, rules  # noqa: F401
 from unflow.backends.native.codegen import pool, sequencer, toolchain
 from unflow.backends.native.codegen.target import TARGETS, Target
+from unflow.backends.native.integers import split_quantized
+from unflow.backends.native.kernels.dots import Dot
 from unflow.backends.native.planner import Planner, rule_for
 from unflow.backends.native.prepare import prepare
 from unflow.backends.native.rules.strings import unboxed
@@ -58,7 +60,8 @@ class Native(Backend):
         return rule.decline(node)
 
     def prepare(self, function: Function) -> Function:
-        return prepare(function)
+        dot = Dot.choose(self.target, machine.has_byte_products(self.target.name))
+        return prepare(split_quantized(function, dot))
 
     def compile(self, clusters: Sequence[Function]) -> list[dict[str, Any]]:
         if not clusters:

@@ -280,11 +280,13 @@ class Code:
         self._calls: dict[str, Routine] = {}
         self._count = 0
 
-    def finish(self) -> Routine:
+    def finish(self, features: str = "") -> Routine:
+        """`features` are instructions that this routine may use beyond the target's."""
         returns = "void" if self.result is None else scalar_type(self.result)
         head = f"define hidden {returns} {SELF}({', '.join(map(str, self.parameters))}) #0 {{"
         last = "ret void" if self.result is None else "unreachable"
-        attributes = 'attributes #0 = { nounwind "min-legal-vector-width"="512" "no-builtins" }'
+        extra = f' "target-features"="{self.target.features},{features}"' if features else ""
+        attributes = f'attributes #0 = {{ nounwind "min-legal-vector-width"="512" "no-builtins"{extra} }}'
         text = "\n".join([*self._declared, head, *self._entry, *self._lines, last, "}", attributes])
         name = "k" + xxhash.xxh3_128_hexdigest((self.target.name + text).encode())
         return Routine(name, text.replace(SELF, f"@{name}"), tuple(self._calls.values()), self.result)

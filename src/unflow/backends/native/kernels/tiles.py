@@ -5,15 +5,17 @@ The right operand comes in panels, a few vectors wide. A tile is a few rows of t
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from unflow.backends.native.codegen.language import Code, Int, Pointer, Routine, Val, Variable
 from unflow.backends.native.codegen.target import Target
+from unflow.backends.native.kernels.dots import Dot
 from unflow.core.dtypes import FLOAT32, INT64, UINT8, Array
 from unflow.ir.dims import Size
 
@@ -24,6 +26,7 @@ TALLEST = 8  # more rows would need more pointers than there are registers
 class Tile(NamedTuple):
     target: Target
     vectors: int
+    dot: Dot | None = None  # if the lanes hold small integers
 
     @classmethod
     def for_columns(cls, target: Target, columns: Size) -> Tile:
@@ -135,11 +138,12 @@ def _routine(tile: Tile) -> Routine:
     )
     for height in k.cases(k.parameters[1], range(1, tile.height + 1)):
         _multiply(k, tile, height)
-    return k.finish()
+    return k.finish(tile.dot.features if tile.dot else "")
 
 
 def _multiply(k: Code, tile: Tile, height: int) -> None:
     rows, _, taps, tap_count, first, run, panel, stride, result, accumulate, ahead, pace = k.parameters
+    fma, add = (tile.dot.multiply_add, tile.dot.add) if tile.dot else (k.fma, operator.add)
     lanes, zero = k.lanes, k.const(0, FLOAT32, k.lanes)
     places = [(row, vector) for row in range(height) for vector in range(tile.vectors)]
     chains = [{place: k.variable(zero) for place in places} for _ in range(2 if len(places) < IN_FLIGHT else 1)]
@@ -157,7 +161,7 @@ def _multiply(k: Code, tile: Tile, height: int) -> None:
         for row, left in enumerate(lefts):
             x = left[depth].splat(lanes)
             for vector, weight in enumerate(weights):
-                sums[row, vector].set(k.fma(x, weight, sums[row, vector].get()))
+                sums[row, vector].set(fma(x, weight, sums[row, vector].get()))
 
     with k.loop(0, tap_count) as tap:
         offset = taps[tap] + first
@@ -171,4 +175,4 @@ def _multiply(k: Code, tile: Tile, height: int) -> None:
                 step(lefts, even, chains[0])
     for row, vector in places:
         parts = [sums[row, vector].get() for sums in chains]
-        (result + (row * tile.width + vector * lanes)).store(sum(parts[1:], parts[0]))
+        (result + (row * tile.width + vector * lanes)).store(reduce(add, parts))

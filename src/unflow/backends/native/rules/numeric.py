@@ -211,6 +211,12 @@ def _direct(plan: Planner, conv: p.Conv, x: Value, weights: Value) -> Product:
         image = padded(
             plan, plan[x], [0, *conv.padding, 0], zero, plan.buffer(FLOAT32, (x.shape[0], *extents, x.shape[-1]))
         )
+    return over_windows(image, conv, window, right)
+
+
+def over_windows(image: Tensor, conv: p.Conv, window: list[int], right: Panels) -> Product:
+    """For an image that holds its padding."""
+    groups, inputs = conv.groups, int(image.shape[-1]) // conv.groups
     buffer, offset, (batch_stride, *strides, _) = image.access
     hops = [stride * rate for stride, rate in zip(strides, conv.dilations)]
     run = inputs
@@ -218,7 +224,7 @@ def _direct(plan: Planner, conv: p.Conv, x: Value, weights: Value) -> Product:
         run *= window.pop()
     taps = tuple(dims.total(at * hop for at, hop in zip(tap, hops)) for tap in np.ndindex(*window))
     moves = (batch_stride, *(stride * step for stride, step in zip(strides, conv.strides)), 1)
-    left = Tensor.view(buffer, FLOAT32, (groups, x.shape[0], *conv.size, run), (inputs, *moves), offset)
+    left = Tensor.view(buffer, FLOAT32, (groups, image.shape[0], *conv.size, run), (inputs, *moves), offset)
     return (
         Product(left, right, 1, taps, grouped=True)
         if groups > 1
