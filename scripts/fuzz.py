@@ -46,7 +46,7 @@ def fuzz_table(data: bytes) -> None:
     with suppress(UnflowError):
         table.read_table(data)
     prefix = Path(scratch().name, "checkpoint")
-    Path(f"{prefix}.index").write_bytes(table.write_table(dict(sorted(table._entries(data)))))
+    Path(f"{prefix}.index").write_bytes(table.write_table({b"": b""} | dict(sorted(table._entries(data)))))
     checkpoint = Checkpoint(prefix)
     for name in checkpoint.keys():  # noqa: SIM118
         with suppress(UnflowError):

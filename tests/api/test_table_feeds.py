@@ -42,8 +42,14 @@ def test_strings_and_empty_cells(make):
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="Ray is not installed")
-def test_scoring_on_a_local_ray():
-    environment = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # loopback only
+def test_scoring_on_a_local_ray(tmp_path):
+    # Even with usage statistics off, Ray asks cloud metadata servers where it runs, unless this file tells it.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    environment = {
+        "HOME": str(tmp_path),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only, on every system
+    }
     start = "import ray; ray.init('local', num_cpus=2, include_dashboard=False, _node_ip_address='127.0.0.1')\n"
     page = (ROOT / "docs/running.md").read_text("utf-8")
     example = page.partition("## Ray Data")[2].partition("```python\n")[2].partition("```")[0]

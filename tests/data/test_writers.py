@@ -33,7 +33,8 @@ def read_back(path):
 
 @pytest.mark.parametrize("suffix", ["jsonl", "json", "csv", "tsv", "parquet", "npz"])
 def test_results_read_back_exactly(run, tmp_path, suffix):
-    assert run("a.csv", TABLE, *OPTIONS, "-o", path := tmp_path / f"out.{suffix}") == []
+    path = tmp_path / f"out.{suffix}"
+    assert run("a.csv", TABLE, *OPTIONS, "-o", path) == []
     ids, x = read_back(path)
     assert ids == ["007", "é"]
     np.testing.assert_array_equal(np.array(x, np.float32), X)

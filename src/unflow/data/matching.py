@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Number
 
+import numpy as np
+
 from unflow.core.errors import InvalidArgumentError
 from unflow.data.numbers import is_number
 from unflow.data.table import VALUE, Field, Request, Table, listed, only_required
-from unflow.formats.tables import ColumnNames, fold
+from unflow.formats.tables import ColumnNames, fold, objects
 
 log = logging.getLogger("unflow")
 _NUMBERED = re.compile(r"(.*?)[_.\[]?(\d{1,9})\]?")
@@ -157,6 +159,8 @@ def _in_number_order(names: Sequence[str]) -> list[str]:
 def _is_numeric(table: Table, name: str) -> bool:
     """Whether the column is meant for numbers. A few empty or mistyped cells must not let another take its place."""
     column = table.columns[name]
+    if not isinstance(column, np.ndarray):  # a whole tensor, in JSON
+        column = objects([column])
     if column.dtype != object:
         return column.dtype.kind in "biuf"
     cells = [cell for cell in column.reshape(-1).tolist() if cell is not None and cell != b""]
