@@ -90,7 +90,8 @@ def _plan(node: Node, wanted: Part) -> Plan:
                 plan.reads[0][axis] = plan.computes[axis] = wanted[axis]
         return plan
     for axis, span in wanted.items():
-        if (sources := _sources(node, axis)) is not None:
+        # An axis of size 1 cannot be told from one that broadcasts.
+        if node.output.shape[axis] != 1 and (sources := _sources(node, axis)) is not None:
             plan.computes[axis] = span
             for position, own in sources.items():
                 plan.reads[position][own] = span
