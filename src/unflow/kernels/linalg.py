@@ -24,7 +24,7 @@ def _adjoint(x: Array) -> Array:
 
 def _with_nan_where_not_finite(factorize: Callable[[Array], Any], x: Array) -> list[Array]:
     """LAPACK gives up on a whole batch for one such matrix."""
-    bad = ~np.isfinite(x).all((-2, -1))
+    bad = np.asarray(~np.isfinite(x).all((-2, -1)))
     results = list(factorize(np.where(bad[..., None, None], 0, _widened(x))))
     for result in results:
         result[bad] = np.nan
@@ -72,7 +72,7 @@ def substitute(x: Array, rhs: Array, *, lower: bool) -> Array:
 def least_squares(x: Array, rhs: Array, regularizer: Array, *, fast: bool) -> Array:
     x, rhs = _widened(x), _widened(rhs)
     if not fast:
-        return np.linalg.pinv(x, rtol=None) @ rhs
+        return np.linalg.pinv(x, np.finfo(x.dtype).eps * min(x.shape[-2:])) @ rhs
     tall = x.shape[-2] >= x.shape[-1]
     gram = (_adjoint(x) @ x if tall else x @ _adjoint(x)) + regularizer * np.eye(min(x.shape[-2:]))
     if np.isnan(cholesky(gram)).any() and not np.isnan(gram).any():

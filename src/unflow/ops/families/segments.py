@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from unflow.core import dtypes
 from unflow.core.dtypes import DType
 from unflow.ir.nodes import Value
@@ -12,7 +14,7 @@ from unflow.ops.registry import lowers
 COMBINERS = {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min"}
 
 
-def _start(combine: str, dtype: DType) -> float:
+def _start(combine: str, dtype: DType) -> Any:
     """What a segment without rows holds."""
     if combine in ("add", "mul"):
         return int(combine == "mul")

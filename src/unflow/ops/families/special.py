@@ -44,5 +44,5 @@ def incomplete_beta(b: Lowering, *operands: Value) -> tuple[Value, ...]:
 
 @lowers(*(f"Bessel{name}" for name in BESSEL.split()))
 def bessel_function(b: Lowering, x: Value, *, op: str) -> tuple[Value, ...]:
-    kind, order, *scaled = op.removeprefix("Bessel")
-    return b.kernel(bessel.bessel, x, results=[x.type], kind=kind, order=int(order), scaled=bool(scaled))
+    name = op.removeprefix("Bessel")
+    return b.kernel(bessel.bessel, x, results=[x.type], kind=name[0], order=int(name[1]), scaled=name.endswith("e"))
