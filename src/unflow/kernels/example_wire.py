@@ -13,17 +13,23 @@ from typing import Any
 from unflow.core import dtypes
 from unflow.core.dtypes import DType
 from unflow.core.errors import InvalidArgumentError
+from unflow.kernels.rows import shown
 
 FIRST, SECOND = 0x0A, 0x12  # the tags of a message's first two fields, if they have a length
 LIST_TAGS = {dtypes.STRING: 0x0A, dtypes.FLOAT32: 0x12, dtypes.INT64: 0x1A}
 ONE_INTEGER, ONE_FLOAT = 0x08, 0x0D  # the tags of values that are not packed
 FIXED_SIZES = {1: 8, 5: 4}  # by wire type
 MAX_VARINT_BYTES = 10
+MALFORMED = "the input is not a serialized tf.Example"
 
 
 class Malformed(InvalidArgumentError):
     def __init__(self) -> None:
-        super().__init__("the input is not a serialized tf.Example")
+        super().__init__(MALFORMED)
+
+
+def wrong_type(key: bytes, dtype: DType) -> str:
+    return f"the feature {shown(key)} of an example is not {dtypes.name_of(dtype)}"
 
 
 def features(record: bytes, field: int = FIRST) -> dict[bytes, bytes]:
@@ -64,7 +70,7 @@ def values(feature: bytes, dtype: DType, key: bytes) -> Any:
     if not feature:
         return ()
     if feature[0] != LIST_TAGS.get(dtype):
-        raise InvalidArgumentError(f"the feature '{key.decode(errors='replace')}' is not {dtypes.name_of(dtype)}")
+        raise InvalidArgumentError(wrong_type(key, dtype))
     content, _ = _sized(feature, 1)
     if feature[0] == FIRST or not content:
         return repeated(content)

@@ -24,15 +24,23 @@ def fixed(serialized: Array, *defaults: Array, keys: tuple[bytes, ...], sizes: t
 
 def _fixed(records: Records, key: bytes, size: int, default: Array) -> Array:
     fallback, flat = rows.items(default), []
-    for position, record in enumerate(records):
+    for record in records:
         feature = record.get(key)
         if not feature and not fallback:
-            raise InvalidArgumentError(f"example {position} lacks the required feature {rows.shown(key)}")
+            raise InvalidArgumentError(missing(key))
         values = wire.values(feature, default.dtype, key) if feature else fallback
         if len(values) != size:
-            raise InvalidArgumentError(f"example {position} has {len(values)} values of {rows.shown(key)}, not {size}")
+            raise InvalidArgumentError(wrong_size(key, size))
         flat += values
     return np.array(flat, default.dtype).reshape(len(records), size)
+
+
+def missing(key: bytes) -> str:
+    return f"an example lacks the required feature {rows.shown(key)}"
+
+
+def wrong_size(key: bytes, size: int) -> str:
+    return f"the feature {rows.shown(key)} must have {size} value{'s' * (size != 1)} in each example"
 
 
 def listed(serialized: Array, *, keys: tuple[bytes, ...], types: tuple[DType, ...]) -> list[Array]:

@@ -35,6 +35,14 @@ def fast_bucket(x: Array, *, buckets: int) -> Array:
     return fingerprint(x) % np.uint64(buckets)
 
 
+def integer_bucket(x: Array, *, buckets: int) -> Array:
+    return fast_bucket(_as_text(x), buckets=buckets)
+
+
+def _as_text(values: Array) -> Array:
+    return values if values.dtype == dtypes.STRING else like(values, (b"%d" % item for item in items(values)))
+
+
 def strong_bucket(x: Array, *, buckets: int, key: tuple[int, int]) -> Array:
     return keyed_hash(x, key) % np.uint64(buckets)
 
@@ -89,10 +97,7 @@ def ragged_lengths(values: Array, splits: Array) -> Array:
 
 
 def text_cross(separator: Array, *columns: Array) -> tuple[Array, Array]:
-    def as_text(values: Array) -> Array:
-        return values if values.dtype == dtypes.STRING else like(values, (b"%d" % item for item in items(values)))
-
-    picked, lengths = _product([as_text(values) for values in columns[::2]], columns[1::2])
+    picked, lengths = _product([_as_text(values) for values in columns[::2]], columns[1::2])
     return like(picked[0], map(separator.item().join, zip(*picked))), lengths
 
 

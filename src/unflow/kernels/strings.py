@@ -39,6 +39,10 @@ def delete_bytes(x: Array, *, deleted: bytes) -> Array:
     return like(x, (text.translate(None, deleted) for text in items(x)))
 
 
+def equal(a: Array, b: Array) -> Array:
+    return a == b
+
+
 def length(x: Array, *, characters: bool) -> Array:
     return like(x, map(len, items(delete_bytes(x, deleted=TRAILING_BYTES) if characters else x)), dtypes.INT32)
 

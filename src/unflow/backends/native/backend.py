@@ -17,6 +17,7 @@ from unflow.backends.native.planner import Planner, rule_for
 from unflow.backends.native.prepare import prepare
 from unflow.backends.native.rules.strings import unboxed
 from unflow.backends.native.tensors import Buffer, Tensor
+from unflow.backends.native.text import fuse_text
 from unflow.core import dtypes
 from unflow.ir import primitives as p
 from unflow.ir.nodes import Function, Node
@@ -61,7 +62,7 @@ class Native(Backend):
 
     def prepare(self, function: Function) -> Function:
         dot = Dot.choose(self.target, machine.has_byte_products(self.target.name))
-        return prepare(split_quantized(function, dot))
+        return prepare(split_quantized(fuse_text(function), dot))
 
     def compile(self, clusters: Sequence[Function]) -> list[dict[str, Any]]:
         if not clusters:

@@ -82,9 +82,9 @@ class Kernel(Code):
         """Loops over this call's share of a grid of tasks."""
         return self.grid([0, *map(self.size, extents[1:])][: len(extents)], self.start, self.stop)
 
-    def fail(self, condition: Val, fault: int, detail: Val | None = None) -> None:
+    def fail(self, condition: Val, fault: Int, detail: Val | None = None) -> None:
         """Where a lane of `condition` is true, end the call with a fault of the schedule's."""
-        number = self.size(fault)
+        number = fault if isinstance(fault, Val) else self.size(fault)
         with self.when(condition.any()):
             self._frame[abi.FAILED] = number
             if detail is not None:
