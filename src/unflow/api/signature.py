@@ -72,6 +72,10 @@ class Signature:
         inputs = {part.tensor: _pattern(part, part.shape) for part in dense_parts(given)}
         self._programs.get(Request(self.name, tuple(inputs.items())))
 
+    def program_for(self, feeds: Any) -> tuple[Ready, list[Array]]:
+        """The program that a call would run, and its arguments. For tools; it is no stable interface."""
+        return self._choose(*self._checked(self._as_mapping(feeds)), self._state.written)
+
     def graph(self) -> Graph:
         """The model's TensorFlow graph, read again from its files."""
         from unflow.graph.source import open_model
@@ -100,11 +104,14 @@ class Signature:
             raise InvalidArgumentError(f"give the inputs by name: {', '.join(self.inputs) or 'there are none'}")
         return {keys[0]: feeds}
 
-    def _run(self, feeds: Any, timeout: float | None) -> dict[str, Any]:
-        feeds = self._as_mapping(feeds)
+    def _checked(self, feeds: Feeds) -> tuple[Inputs, list[Array]]:
         tensors = to_tensors(self.name, self._spec, feeds)
         inputs = tuple((name, _pattern(spec, array.shape)) for name, (spec, array) in tensors.items())
-        arrays = [array for _, array in tensors.values()]
+        return inputs, [array for _, array in tensors.values()]
+
+    def _run(self, feeds: Any, timeout: float | None) -> dict[str, Any]:
+        feeds = self._as_mapping(feeds)
+        inputs, arrays = self._checked(feeds)
         try:
             if not self.stateful:  # a write replaces the whole state, so a reader sees it before or after
                 return self._execute(inputs, arrays, timeout, feeds)

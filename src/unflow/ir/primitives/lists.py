@@ -80,9 +80,10 @@ class ListRead(Primitive):
         return blank(items.complete(self.pattern), self.item.dtype)  # type: ignore[arg-type]
 
     def checked(self, item: Any) -> Any:
-        if isinstance(self.item, TensorType) and (wanted := self.item.known_shape) is not None:
-            if len(wanted) != item.ndim or any(want not in (None, have) for want, have in zip(wanted, item.shape)):
-                raise InvalidArgumentError(f"the list holds an item of shape {list(item.shape)}, not {self.item}")
+        if not isinstance(self.item, TensorType) or (wanted := self.item.known_shape) is None:
+            return item
+        if len(wanted) != item.ndim or any(want not in (None, have) for want, have in zip(wanted, item.shape)):
+            raise InvalidArgumentError(f"the list holds an item of shape {list(item.shape)}, not {self.item}")
         return item
 
 

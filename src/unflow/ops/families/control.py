@@ -17,6 +17,18 @@ def call(b: Lowering, arguments: Sequence[Value], *, f: FunctionRef) -> list[Val
     return b.call(f, arguments)
 
 
+@lowers(
+    "BatchFunction",
+    ignores=[
+        "max_enqueued_batches", "allowed_batch_sizes", "container", "shared_name", "batching_queue",
+        "enable_large_batch_splitting", "batch_padding_policy",
+    ],
+)  # fmt: skip
+def batch_function(b: Lowering, batched: Sequence[Value], captured: Sequence[Value], *, f: FunctionRef) -> list[Value]:
+    """Each call is a batch of its own."""
+    return b.call(f, [*batched, *captured])
+
+
 @lowers("ToBool")
 def to_bool(b: Lowering, x: Value) -> Value:
     return regions.truth(b, x)
@@ -40,9 +52,22 @@ def case(b: Lowering, index: Value, arguments: Sequence[Value], *, branches: Seq
     return regions.branch(b, index, [partial(b.call, function, arguments) for function in branches])
 
 
-@lowers("While", "StatelessWhile", ignores=["output_shapes", "parallel_iterations"], passes_handles=True)
+@lowers("While", "StatelessWhile", "XlaWhile", ignores=["output_shapes", "parallel_iterations"], passes_handles=True)
 def while_(b: Lowering, initial: Sequence[Value], *, cond: FunctionRef, body: FunctionRef) -> list[Value]:
     return regions.loop(b, initial, lambda values: _predicate(b, b.call(cond, values)[0]), partial(b.call, body))
+
+
+@lowers("For")
+def for_(
+    b: Lowering, start: Value, limit: Value, stride: Value, initial: Sequence[Value], *, body: FunctionRef
+) -> list[Value]:
+    start, limit, stride = (b.with_rank(x, 0) for x in (start, limit, stride))
+    rounds = b.op("Size", b.op("Range", start, limit, stride))
+
+    def step(values: Sequence[Value]) -> list[Value]:
+        return [values[0] + 1, *b.call(body, [start + values[0] * stride, *values[1:]])]
+
+    return regions.loop(b, [b.zeros((), start.dtype), *initial], lambda values: values[0] < rounds, step)[1:]
 
 
 @lowers("Assert", ignores=["summarize"])

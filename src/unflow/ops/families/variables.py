@@ -11,7 +11,7 @@ from unflow.formats.checkpoint import Checkpoint
 from unflow.ir.nodes import Value
 from unflow.ops.lowering import Lowering
 from unflow.ops.registry import lowers
-from unflow.ops.state import REFERENCE
+from unflow.ops.state import LOCAL, REFERENCE
 
 
 @lowers("VarHandleOp", ignores=["debug_name", "allowed_devices"])
@@ -22,6 +22,49 @@ def resource_variable(b: Lowering, *, container: str, shared_name: str) -> Value
 @lowers("Variable", "VariableV2")
 def reference_variable(b: Lowering, *, container: str, shared_name: str) -> Value:
     return b.handle(b.resource_name(container, shared_name), *REFERENCE)
+
+
+@lowers("TemporaryVariable", ignores=["var_name"])
+def temporary_variable(b: Lowering, *, shape: tuple[int, ...], dtype: DType) -> Value:
+    variable = b.handle(b.local_slot(), *REFERENCE)
+    b.state.write(variable, b.zeros([size or 0 for size in shape or ()], dtype))
+    return variable
+
+
+@lowers("DestroyTemporaryVariable")
+def last_value(b: Lowering, variable: Value) -> Value:
+    return b.state.read(variable)
+
+
+@lowers("RefIdentity", "DebugGradientRefIdentity")
+def same_variable(b: Lowering, variable: Value) -> Value:
+    return variable
+
+
+@lowers("MutexV2", ignores=["container", "shared_name"])
+def mutex(b: Lowering) -> Value:
+    return b.handle(b.local_slot())
+
+
+@lowers("MutexLock")
+def lock(b: Lowering, mutex: Value) -> Value:
+    """Calls that write state take turns anyway."""
+    return b.op("OptionalNone")
+
+
+@lowers("ConsumeMutexLock", "DisableCopyOnRead")
+def nothing(b: Lowering, resource: Value) -> None:
+    return None
+
+
+@lowers("VariableShape")
+def shape(b: Lowering, variable: Value, *, out_type: DType) -> Value:
+    return b.op("Shape", b.state.read(variable), out_type=out_type)
+
+
+@lowers("ResourceGatherNd")
+def gather_nd(b: Lowering, variable: Value, indices: Value) -> Value:
+    return b.op("GatherNd", b.state.read(variable), indices)
 
 
 @lowers("ReadVariableOp")
@@ -39,7 +82,8 @@ def is_initialized(b: Lowering, variable: Value) -> Value:
 
 @lowers("Assign", "AssignVariableOp", writes=True)
 def assign(b: Lowering, variable: Value, value: Value, *, op: str, validate_shape: bool) -> Value | None:
-    if validate_shape and b.state.holds(variable) and (old := b.state.read(variable)).is_ranked:
+    is_temporary = b.state.slot(variable).startswith(LOCAL)
+    if validate_shape and not is_temporary and b.state.holds(variable) and (old := b.state.read(variable)).is_ranked:
         value = b.with_shape(value, old.shape)
     b.state.write(variable, value)
     return variable if op == "Assign" else None

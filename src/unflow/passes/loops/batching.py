@@ -146,8 +146,8 @@ class _Batcher(Rebuilder):
     def visit(self, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
         b, primitive = self.b, node.primitive
         if isinstance(primitive, p.Slice) and inputs[0] in self.last_rows:
+            row = b.expand(self.last_rows[inputs[0]], 0)
             if primitive.shape[0] == 1 and primitive.starts[0] == inputs[0].shape[0] - 1:
-                row = b.expand(self.last_rows[inputs[0]], 0)
                 return [b.emit(primitive.replace(starts=(0, *primitive.starts[1:])), row)]
         if not isinstance(primitive, p.Scan):
             return super().visit(node, inputs)
