@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from unflow.graph.builder import GraphBuilder as GraphBuilder
     from unflow.graph.registry import declare_op as declare_op
     from unflow.ops.custom import composite as composite
-    from unflow.ops.custom import declare_op as declare_op
     from unflow.ops.custom import kernel as kernel
     from unflow.tools.checking import check as check
     from unflow.tools.editing import Draft as Draft
@@ -44,7 +43,6 @@ _HOMES = {
     "declare_op": "graph.registry",
     "Model": "api",
     "Signature": "api",
-    "declare_op": "ops.custom",
     "composite": "ops.custom",
     "kernel": "ops.custom",
     "RaggedTensor": "core.specs",

@@ -12,7 +12,7 @@ from unflow.core import dtypes
 from unflow.core.dtypes import Array
 from unflow.core.errors import InvalidArgumentError, InvalidModelError, UnflowError, UnsupportedError
 from unflow.core.specs import dense_parts
-from unflow.graph import Graph, Tensor
+from unflow.graph import Graph, Tensor, registry
 from unflow.graph.order import needed
 from unflow.graph.source import Source
 from unflow.ir import dims
@@ -39,6 +39,7 @@ class Frontend:
         self.source = source
         self.signatures = describe(source, inputs, outputs)
         self.cacheable = True
+        self.device = "cpu"
 
     @cached_property
     def stored(self) -> Stored:
@@ -82,6 +83,16 @@ class Frontend:
                 break
         return program
 
+    @property
+    def may_need_users_ops(self) -> bool:
+        """If so, what the signatures say depends on more than the model's files."""
+        graph, specs = self.source.graph, self.signatures.values()
+        fetches = [Tensor.parse(part.tensor) for spec in specs for part in dense_parts(spec.outputs)]
+        fed = {Tensor.parse(part.tensor) for spec in specs for part in dense_parts(spec.inputs)}
+        nodes = [*needed(graph.nodes, fetches, (), fed), *(graph.nodes[tensor.node] for tensor in fed)]
+        ops = {node.op for node in reachable_nodes(graph, nodes) if node.op not in graph.functions}
+        return not all(map(registry.is_builtin, ops))
+
     def unsupported_ops(self, fetches: Iterable[Tensor], fed: Iterable[Tensor]) -> dict[str, list[str]]:
         """The names of the nodes that these tensors need and that have no lowering, by op."""
         graph = self.source.graph
@@ -113,6 +124,9 @@ class Frontend:
             if not isinstance(value.type, TensorType) or value.dtype in (dtypes.VARIANT, dtypes.RESOURCE):
                 raise UnsupportedError(f"the output '{tensor}' is no plain tensor, but {value.type}")
         written = {k: v for k, v in b.state.current.items() if before.get(k) is not v and not k.startswith(LOCAL)}
+        for slot, value in written.items():
+            if not isinstance(value.type, TensorType):
+                raise UnsupportedError(f"the variable '{slot}' would keep {value.type} from call to call")
         stored = self.stored.values
         if newly := [slot for slot in written if slot in stored and slot not in state]:
             # Later calls will find these slots changed; this program is to serve them too.
@@ -147,7 +161,9 @@ class Frontend:
         return {tensor: os.fsencode(path) for tensor, path in self.source.assets.items()}
 
     def _builder(self, graph: Graph, stored: Stored) -> Lowering:
-        return Lowering(graph.functions, stored, self.source.location)
+        b = Lowering(graph.functions, stored, self.source.location)
+        b.device = self.device
+        return b
 
     def _structured(self, fetches: Sequence[Tensor], targets: Sequence[str], fed: Iterable[Tensor]) -> Graph:
         from unflow.transforms.control_flow import functionalize

@@ -59,6 +59,7 @@ class Lowering(Builder):
         self.observer: Callable[[Origin, Sequence[Value]], None] | None = None  # sees each node's outputs
         self.faults: dict[str, UnflowError] | None = None  # if set, unsupported nodes only spoil the slots they touch
         self.cacheable = True  # false once the result depends on more than the model's files and unflow's own code
+        self.device = "cpu"  # chooses among users' kernels
         self._depth = self._lowered = 0
         self._opened: dict[object, Any] = {}
 
@@ -117,19 +118,19 @@ class Lowering(Builder):
             filled.update((port.type_attr, value.dtype) for value in values[:1])
         filled.pop("", None)
         filled.update((key, attr.encode() if isinstance(attr, str) else attr) for key, attr in attrs.items())
-        return self.apply(signature, rule, list(_flattened(inputs)), filled)
+        return self.apply(signature, rule, list(flattened(inputs)), filled)
 
     def apply(
         self, signature: OpSignature, rule: Rule, inputs: Sequence[Value], attrs: Mapping[str, Any]
     ) -> list[Value]:
         """Lower one op, or defer it if its rule asks for what only a run can tell."""
-        grouped = _grouped(signature, inputs, attrs)
+        operands = grouped(signature, inputs, attrs)
         try:
-            return list(_flattened(rule.function(self, *grouped, **rule.arguments(signature, attrs))))
+            return list(flattened(rule.function(self, *operands, **rule.arguments(signature, attrs))))
         except Unknown as unknown:
             if rule.passes_handles or not all(isinstance(value.type, TensorType) for value in inputs):
                 raise UnsupportedError(f"{unknown} must be known before the model runs") from None
-            results = tuple(TensorType(dtype, None) for port in signature.outputs for dtype in _dtypes(port, attrs))
+            results = tuple(TensorType(dtype, None) for port in signature.outputs for dtype in port_dtypes(port, attrs))
             deferred = p.Deferred(results, signature.name, tuple(attrs.items()), str(unknown), signature.stateful)
             return list(self.emit_all(deferred, *inputs))
         except OPERAND_FAULTS as error:
@@ -171,6 +172,8 @@ class Lowering(Builder):
         return self._opened[path, reader]
 
     def _definition(self, op: str) -> tuple[OpSignature, Rule]:
+        if op not in rules():
+            registry.load_plugins()
         signature, rule = registry.lookup(op), rules().get(op)
         if signature is None or rule is None:
             raise UnknownOp(f"the op {op} is not supported" + (f": {refusals()[op]}" if op in refusals() else ""))
@@ -220,15 +223,15 @@ class Lowering(Builder):
 _PORTS_OF_UNKNOWN_OP = 64
 
 
-def _flattened(values: Any) -> Iterator[Value]:
+def flattened(values: Any) -> Iterator[Value]:
     if isinstance(values, Value):
         yield values
     elif values is not None:
         for item in values:
-            yield from _flattened(item)
+            yield from flattened(item)
 
 
-def _grouped(signature: OpSignature, inputs: Sequence[Value], attrs: Mapping[str, Any]) -> list[Any]:
+def grouped(signature: OpSignature, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> list[Any]:
     remaining = iter(inputs)
     return [
         [next(remaining) for _ in range(port.count(attrs))] if port.is_list else next(remaining)
@@ -236,14 +239,14 @@ def _grouped(signature: OpSignature, inputs: Sequence[Value], attrs: Mapping[str
     ]
 
 
-def _dtypes(port: Argument, attrs: Mapping[str, Any]) -> Sequence[DType]:
+def port_dtypes(port: Argument, attrs: Mapping[str, Any]) -> Sequence[DType]:
     if port.type_list_attr:
         return attrs[port.type_list_attr]
     return [attrs[port.type_attr] if port.type_attr else tensors.numpy_dtype(port.type)] * port.count(attrs)
 
 
 def _check_dtypes(signature: OpSignature, inputs: Sequence[Value], attrs: Mapping[str, Any]) -> None:
-    wanted = [(port.name, dtype) for port in signature.inputs for dtype in _dtypes(port, attrs)]
+    wanted = [(port.name, dtype) for port in signature.inputs for dtype in port_dtypes(port, attrs)]
     for (name, dtype), value in zip(wanted, inputs):
         if isinstance(value.type, TensorType) and value.dtype != dtype:
             raise InvalidModelError(f"the input '{name}' must be {dtypes.name_of(dtype)}, but it is {value.type}")

@@ -36,16 +36,14 @@ class Rule:
 
     def arguments(self, signature: OpSignature, attrs: Mapping[str, Any]) -> dict[str, Any]:
         for name, allowed in self.choices.items():
-            if name in attrs and (chosen := _as_text(attrs[name])) not in allowed:
+            if name in attrs and (chosen := as_text(attrs[name])) not in allowed:
                 raise UnsupportedError(f"{name}={chosen!r} is not supported")
         for name, declared in signature.attrs.items():
             changed = declared.has_default and name not in self.understood and attrs[name] != declared.default
             if changed and not _describes_ports(signature, name):
-                raise UnsupportedError(f"{name}={_as_text(attrs[name])!r} is not supported")
+                raise UnsupportedError(f"{name}={as_text(attrs[name])!r} is not supported")
         given = {**attrs, "op": signature.name.encode()}
-        return {
-            key: given[key] if key in self.binary else _as_text(given[key]) for key in self.keywords if key in given
-        }
+        return {key: given[key] if key in self.binary else as_text(given[key]) for key in self.keywords if key in given}
 
 
 _rules: dict[str, Rule] = {}
@@ -101,7 +99,7 @@ def _describes_ports(signature: OpSignature, attr: str) -> bool:
     return any(attr in (port.type_attr, port.number_attr, port.type_list_attr) for port in ports)
 
 
-def _as_text(attr: Any) -> Any:
+def as_text(attr: Any) -> Any:
     if type(attr) is tuple and attr and isinstance(attr[0], bytes):
-        return tuple(map(_as_text, attr))
+        return tuple(map(as_text, attr))
     return attr.decode(errors="replace") if isinstance(attr, bytes) else attr
