@@ -83,6 +83,7 @@ def test_exact_division_is_floor_division_wherever_the_divisor_is_not_zero():
         (dims.equal(2 * N, 2 * M), dims.equal(M, N)),
         (dims.broadcast(dims.broadcast(N, M), N), dims.broadcast(M, N)),
         (dims.broadcast(N, 0), 0),
+        (dims.broadcast(dims.minimum(N, 512), N), N),
     ],
 )
 def test_what_can_be_decided_is(size, simplest):

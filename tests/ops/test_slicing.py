@@ -64,6 +64,8 @@ test_cutting = table(
         case(lambda x, i, j: [x[i:j], x[i:j:-1], x[i::2], x[:j:-2]], floats(5), np.int32(i), np.int32(j))
         for i, j in [(1, 4), (-2, -9), (9, 0)]
     ],
+    [case(lambda x: [x[1:] - x[:-1], x + tf.range(4.0)[: tf.shape(x)[0]]], floats(size)) for size in (0, 1, 4)],
+    case(lambda x: x + tf.range(4.0)[: tf.shape(x)[0]], floats(5)).failing(),
     case(lambda x, i: x[:, i], X, np.int32(-4)),
     case(lambda x, step: x[::step], X, np.int32(-2)).deferring(),
     [case(lambda x, i: x[i], X, np.int32(i)).failing() for i in (3, -4)],

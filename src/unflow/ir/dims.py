@@ -256,6 +256,9 @@ def broadcast(a: Size, b: Size) -> Size:
     for outer, inner in ((a, b), (b, a)):
         if outer.atom is not None and outer.atom.kind == "broadcast" and inner in outer.atom.args:
             return outer
+        capped = inner.atom.args if inner.atom is not None and inner.atom.kind == "min" else ()
+        if outer in capped and all(arg == outer or proved(arg > 1) for arg in capped):  # as in `x + table[: len(x)]`
+            return outer
     return _atom("broadcast", _ordered(a, b), 0, math.inf)
 
 

@@ -133,14 +133,12 @@ def _window(b: Lowering, shape: Shape, begin: Value, end: Value, strides: Value,
 def _span(size: Size, first: Size | None, last: Size | None, step: int) -> tuple[Size, Size, int]:
     """The start, count and step of the Python slice `first:last:step`."""
     low, high = (0, size) if step > 0 else (-1, size - 1)
-
-    def place(index: Size | None, default: Size) -> Size:
-        if index is None:
-            return default
-        return dims.select(index < 0, dims.maximum(index + size, low), dims.minimum(index, high))
-
-    start, stop = (place(first, low), place(last, high)) if step > 0 else (place(first, high), place(last, low))
-    return start, dims.ceildiv(dims.maximum(stop - start if step > 0 else start - stop, 0), abs(step)), step
+    lower, upper = (first, last) if step > 0 else (last, first)
+    # Each end is clamped on its own side only, so that `x[1:]` and `x[:-1]` get the very same size.
+    lower = low if lower is None else dims.select(lower < 0, dims.maximum(lower + size, low), lower)
+    upper = high if upper is None else dims.select(upper < 0, upper + size, dims.minimum(upper, high))
+    start = dims.minimum(lower, high) if step > 0 else dims.maximum(upper, low)
+    return start, dims.ceildiv(dims.maximum(upper - lower, 0), abs(step)), step
 
 
 @lowers("StridedSlice")
