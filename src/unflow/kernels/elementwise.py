@@ -9,8 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from unflow.core.dtypes import Array, is_integer
+from unflow.core.dtypes import Array, is_half, is_integer
 from unflow.core.errors import InvalidArgumentError
+
+
+def widened(array: Array) -> Array:
+    return array.astype(np.float32) if is_half(array.dtype) else array
 
 
 def _nonzero(divisor: Array, dividend: Array) -> Array:

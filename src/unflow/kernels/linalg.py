@@ -7,15 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from unflow.core import dtypes
 from unflow.core.dtypes import Array
 from unflow.core.errors import InvalidArgumentError
+from unflow.kernels.elementwise import widened
 
 MAX_ITERATIONS = 100
-
-
-def _widened(x: Array) -> Array:
-    return x.astype(np.float32) if dtypes.is_half(x.dtype) else x
 
 
 def _adjoint(x: Array) -> Array:
@@ -25,7 +21,7 @@ def _adjoint(x: Array) -> Array:
 def _with_nan_where_not_finite(factorize: Callable[[Array], Any], x: Array) -> list[Array]:
     """LAPACK gives up on a whole batch for one such matrix."""
     bad = np.asarray(~np.isfinite(x).all((-2, -1)))
-    results = list(factorize(np.where(bad[..., None, None], 0, _widened(x))))
+    results = list(factorize(np.where(bad[..., None, None], 0, widened(x))))
     for result in results:
         result[bad] = np.nan
     return results
@@ -34,14 +30,14 @@ def _with_nan_where_not_finite(factorize: Callable[[Array], Any], x: Array) -> l
 def cholesky(x: Array) -> Array:
     """A matrix that is not positive definite gives a triangle of NaN."""
     try:
-        return np.linalg.cholesky(_widened(x))
+        return np.linalg.cholesky(widened(x))
     except np.linalg.LinAlgError:
         return np.tril(np.full(x.shape, np.nan)) if x.ndim == 2 else np.stack([cholesky(part) for part in x])
 
 
 def solve(x: Array, rhs: Array) -> Array:
     try:
-        return np.linalg.solve(_widened(x), _widened(rhs)) if rhs.size else rhs
+        return np.linalg.solve(widened(x), widened(rhs)) if rhs.size else rhs
     except np.linalg.LinAlgError:
         raise InvalidArgumentError("the matrix is not invertible") from None
 
@@ -51,18 +47,18 @@ def inverse(x: Array) -> Array:
 
 
 def determinant(x: Array) -> Array:
-    return np.linalg.det(_widened(x))
+    return np.linalg.det(widened(x))
 
 
 def log_determinant(x: Array) -> tuple[Array, Array]:
-    return np.linalg.slogdet(_widened(x))
+    return np.linalg.slogdet(widened(x))
 
 
 def substitute(x: Array, rhs: Array, *, lower: bool) -> Array:
     """Solves with one triangle of x."""
     if not lower:
         return substitute(x[..., ::-1, ::-1], rhs[..., ::-1, :], lower=True)[..., ::-1, :]
-    x, result = _widened(x), np.array(_widened(rhs))
+    x, result = widened(x), np.array(widened(rhs))
     for row in range(x.shape[-1]):
         result[..., row, :] -= (x[..., row, None, :row] @ result[..., :row, :])[..., 0, :]
         result[..., row, :] /= x[..., row, row, None]
@@ -70,7 +66,7 @@ def substitute(x: Array, rhs: Array, *, lower: bool) -> Array:
 
 
 def least_squares(x: Array, rhs: Array, regularizer: Array, *, fast: bool) -> Array:
-    x, rhs = _widened(x), _widened(rhs)
+    x, rhs = widened(x), widened(rhs)
     if not fast:
         return np.linalg.pinv(x, np.finfo(x.dtype).eps * min(x.shape[-2:])) @ rhs
     tall = x.shape[-2] >= x.shape[-1]
@@ -111,7 +107,7 @@ def lu(x: Array) -> tuple[Array, Array]:
     size = x.shape[-1]
     if not x.size:
         return x, np.zeros(x.shape[:-1])
-    factors = _widened(x).reshape(-1, size, size).copy()
+    factors = widened(x).reshape(-1, size, size).copy()
     each, order = np.arange(len(factors)), np.tile(np.arange(size), (len(factors), 1))
     for step in range(size):
         pivot = step + np.abs(factors[:, step:, step]).argmax(1)
@@ -125,7 +121,7 @@ def lu(x: Array) -> tuple[Array, Array]:
 
 
 def qr(x: Array, *, full: bool) -> tuple[Array, Array]:
-    return np.linalg.qr(_widened(x), "complete" if full else "reduced")
+    return np.linalg.qr(widened(x), "complete" if full else "reduced")
 
 
 def singular_values(x: Array) -> Array:
@@ -139,7 +135,7 @@ def svd(x: Array, *, full: bool) -> tuple[Array, Array, Array]:
 
 def hermitian_eigen(x: Array, *, vectors: bool) -> tuple[Array, Array]:
     """Only the lower triangle counts."""
-    x = _widened(np.tril(x))
+    x = widened(np.tril(x))
     if x.shape[-1] > 1 and not np.isfinite(x).all():
         raise InvalidArgumentError("the matrix has no eigendecomposition, since it is not finite")
     return np.linalg.eigh(x) if vectors else (np.linalg.eigvalsh(x), x)
@@ -156,7 +152,7 @@ def eigen(x: Array, *, vectors: bool) -> tuple[Array, Array]:
 
 def square_root(x: Array) -> Array:
     """The principal root, or NaN where there is none."""
-    result = np.empty(x.shape, np.promote_types(_widened(x).dtype, np.float64))
+    result = np.empty(x.shape, np.promote_types(widened(x).dtype, np.float64))
     for position in np.ndindex(x.shape[:-2]) if x.size else ():
         result[position] = _root(x[position].astype(result.dtype))
     return result

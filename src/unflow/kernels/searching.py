@@ -9,6 +9,7 @@ import numpy as np
 
 from unflow.core import dtypes
 from unflow.core.dtypes import Array
+from unflow.kernels.elementwise import widened
 
 
 def nonzero(x: Array) -> Array:
@@ -29,8 +30,7 @@ def bisect(rows: Array, values: Array, *, upper: bool) -> Array:
 def group_equal(x: Array) -> tuple[Array, Array]:
     """Where each distinct row first occurs, and each row's number in that order. NaN equals nothing."""
     if x.ndim == 1 and x.dtype != dtypes.STRING:
-        keys = x.astype(np.float32) if dtypes.is_half(x.dtype) else x
-        _, first, groups = np.unique(keys, return_index=True, return_inverse=True, equal_nan=False)
+        _, first, groups = np.unique(widened(x), return_index=True, return_inverse=True, equal_nan=False)
         order = np.argsort(first)
         return first[order], np.argsort(order)[groups]
     seen: dict[Any, int] = {}

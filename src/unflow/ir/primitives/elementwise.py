@@ -15,7 +15,7 @@ from unflow.ir import dims
 from unflow.ir.dims import Shape, Size
 from unflow.ir.primitive import Condition, Primitive
 from unflow.ir.types import TensorType
-from unflow.kernels.elementwise import FUNCTIONS
+from unflow.kernels.elementwise import FUNCTIONS, widened
 
 if TYPE_CHECKING:
     from unflow.ir.builder import Builder
@@ -61,10 +61,6 @@ def broadcast_conditions(target: Shape, *shapes: Shape) -> Iterator[Condition]:
             if size != wanted and size != 1:
                 message = "incompatible shapes: " + " and ".join(["{}"] * len(shapes))
                 yield dims.equal(size, wanted) | dims.equal(size, 1), message, shapes
-
-
-def widened(array: Array) -> Array:
-    return array.astype(np.float32) if dtypes.is_half(array.dtype) else array
 
 
 class Elementwise(Primitive):

@@ -14,10 +14,11 @@ from unflow.core.limits import check_tensor_size
 from unflow.ir import dims
 from unflow.ir.dims import Shape
 from unflow.ir.primitive import Composite, Condition, Primitive
-from unflow.ir.primitives.elementwise import broadcast_conditions, broadcast_shapes, widened
+from unflow.ir.primitives.elementwise import broadcast_conditions, broadcast_shapes
 from unflow.ir.primitives.layout import same_dtype, valid_shape
 from unflow.ir.types import TensorType
 from unflow.kernels import windows
+from unflow.kernels.elementwise import widened
 
 if TYPE_CHECKING:
     from unflow.ir.builder import Builder

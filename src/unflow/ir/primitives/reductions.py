@@ -12,8 +12,8 @@ from unflow.core.dtypes import Array
 from unflow.ir import dims
 from unflow.ir.dims import Size
 from unflow.ir.primitive import Condition, Primitive
-from unflow.ir.primitives.elementwise import widened
 from unflow.ir.types import TensorType
+from unflow.kernels.elementwise import widened
 
 if TYPE_CHECKING:
     from unflow.ir.builder import Builder
