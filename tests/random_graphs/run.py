@@ -4,19 +4,23 @@ python -m tests.random_graphs.run 0 10000 --backends numpy,native
 """
 
 import argparse
+import gc
 import multiprocessing
 import os
 import sys
 import traceback
 
 PATIENCE = 120  # seconds for one graph
+SHIFT = 2000  # graphs for one worker, since TensorFlow keeps every kernel that it has run
 
 
 def work(seeds, backends, pipe):
     """Sends what it is about to do, so that a crash can be put down to TensorFlow or to unflow."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1")
     from tests.random_graphs.steps import draw
 
+    gc.freeze()
+    gc.set_threshold(50_000)
     for seed in seeds:
         pipe.send((seed, "drawing", ""))
         graph, evaluation = draw(seed)
@@ -35,13 +39,14 @@ def outcomes(seeds, backends):
     """Each seed's verdict. A worker that dies or hangs is replaced."""
     context = multiprocessing.get_context("spawn")
     while seeds:
+        last = seeds[:SHIFT][-1]
         pipe, far_end = context.Pipe(duplex=False)
-        worker = context.Process(target=work, args=(seeds, backends, far_end), daemon=True)
+        worker = context.Process(target=work, args=(seeds[:SHIFT], backends, far_end), daemon=True)
         worker.start()
         far_end.close()
         stage, text = "drawing", ""
         try:
-            while seeds and pipe.poll(PATIENCE):
+            while last in seeds and pipe.poll(PATIENCE):
                 seed, stage, text = pipe.recv()
                 if stage in ("failed", "agreed"):
                     yield seed, stage, text
@@ -49,7 +54,7 @@ def outcomes(seeds, backends):
         except EOFError:
             pass
         worker.kill()
-        if seeds:
+        if last in seeds:
             yield seeds[0], "crashed" if stage == "checking" else "crashed TensorFlow", text
             seeds = seeds[1:]
 
