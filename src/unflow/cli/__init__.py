@@ -19,6 +19,7 @@ COMMANDS: dict[str, str] = {
     "optimize": "unflow.cli.optimize",
     "quantize": "unflow.cli.quantize",
     "run": "unflow.cli.run",
+    "bench": "unflow.cli.bench",
     "serve": "unflow.cli.serve",
     "cache": "unflow.cli.cache",
     "k8s": "unflow.cli.k8s",

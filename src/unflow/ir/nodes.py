@@ -134,6 +134,11 @@ class Node:
     def output(self) -> Value:
         return self.outputs[0]
 
+    def typed(self, kind: type[P]) -> P:
+        """The primitive, which the caller knows to be of that kind."""
+        assert isinstance(self.primitive, kind)
+        return self.primitive
+
     @property
     def has_effect(self) -> bool:
         return self.primitive.has_effect or any(node.has_effect for region in self.regions for node in region.nodes)

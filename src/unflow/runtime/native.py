@@ -18,7 +18,7 @@ from unflow.ir.primitives import CheckIndex
 from unflow.ir.types import TensorType
 from unflow.runtime import native_abi as abi
 from unflow.runtime.interpreter import Host
-from unflow.runtime.native_code import POOL, address_of, image_of
+from unflow.runtime.native_code import ENTRY, POOL, address_of, image_of
 from unflow.runtime.native_frames import Arena, Call, Layout, lay_out
 
 KEPT_SHAPES = 128
@@ -47,7 +47,8 @@ class Cluster:
         ]
         self._told = not all(isinstance(type, TensorType) for type in payload["parameters"])
         self._idle: list[Context] = []
-        POOL.grow(self.threads, self.image)
+        self._entry = ENTRY(self.image.address + payload["entry"])
+        POOL.grow(self.threads, self.image, payload["worker"])
 
     def __call__(self, inputs: Sequence[Any], deadline: float | None = None) -> list[Array]:
         arrays = [np.asarray(x, order="C") for x in inputs]
@@ -57,7 +58,7 @@ class Cluster:
             call = self._prepared(context, arrays)
             assert call is not None
             results = [np.empty(*form) for form in call.results]
-            if status := self.image.entry(call.address, everything := (*arrays, *results)):
+            if status := self._entry(call.address, everything := (*arrays, *results)):
                 finished = self._finish(call, everything, status, deadline)
                 assert finished
             return [_boxed(x) if x.dtype is STRING_PARTS else x for x in results]
@@ -65,10 +66,10 @@ class Cluster:
             self._idle.append(context)
 
     def shortcut(self, names: Sequence[str], outputs: dict[str, int]) -> Callable[[Any, float | None], Any] | None:
-        """From a dict of arrays to a dict of arrays. Generated code checks the inputs; None means that they did not fit."""
+        """From a dict of arrays to another. Generated code checks the inputs; None means that they did not fit."""
         if self._told or not outputs or any(dtype is STRING_PARTS for dtype in self._result_dtypes):
             return None
-        idle, entry, empty, count = self._idle, self.image.entry, np.empty, len(names)
+        idle, entry, empty, count = self._idle, self._entry, np.empty, len(names)
         pick = operator.itemgetter(*names) if count > 1 else lambda feeds: tuple([feeds[name] for name in names])
         (first, _), *others = places = list(outputs.items())
 
@@ -96,14 +97,14 @@ class Cluster:
 
         return run
 
-    def profile(self, enabled: bool) -> None:
-        self.ticks = np.zeros(len(self.payload["code"]), np.int64) if enabled else None
+    def start_profile(self) -> None:
+        self.ticks = np.zeros(len(self.payload["code"]), np.int64)
         self._idle.clear()
 
     @property
-    def latest_sizes(self) -> dict[dims.Atom, int]:
+    def latest_layout(self) -> Layout | None:
         call = self._idle[-1].latest if self._idle else None
-        return call.layout.sizes if call else {}
+        return call.layout if call else None
 
     def _take(self) -> Context:
         try:
@@ -135,7 +136,7 @@ class Cluster:
             while status == abi.PAUSED:
                 if deadline is not None and time.monotonic() > deadline:
                     raise DeadlineError("the call ran past its deadline")
-                status = self.image.entry(call.address, arrays)
+                status = self._entry(call.address, arrays)
             if status == abi.FAULT and frame[abi.FAILED] != abi.NOT_BYTES:
                 raise self._fault(call, int(frame[abi.FAILED]), int(frame[abi.DETAIL]))
             return status == abi.DONE

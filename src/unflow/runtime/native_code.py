@@ -32,11 +32,10 @@ def aligned(nbytes: int, alignment: int = 128) -> Array:
 
 
 class Image:
-    def __init__(self, payload: dict[str, Any]) -> None:
-        code = payload["image"]
+    def __init__(self, code: Array, imports: dict[str, int]) -> None:
         self._memory = np.frombuffer(mmap.mmap(-1, len(code), mmap.MAP_PRIVATE), np.uint8)
         self._memory[:] = code
-        for name, offset in payload["imports"].items():
+        for name, offset in imports.items():
             self._memory[offset : offset + 8].view(np.uint64)[0] = _c_function(name)
         self.address = address_of(self._memory)
         start, size = ctypes.c_void_p(self.address), ctypes.c_size_t(len(code))
@@ -44,8 +43,6 @@ class Image:
         if _process.mprotect(start, size, mmap.PROT_READ | mmap.PROT_EXEC):
             reason = os.strerror(ctypes.get_errno())
             raise UnsupportedError(f"this system does not let generated code run ({reason}); use backend='numpy'")
-        self.entry = ENTRY(self.address + payload["entry"])
-        self.worker = self.address + payload["worker"]
 
 
 def _c_function(name: str) -> int | None:
@@ -59,7 +56,7 @@ _images: weakref.WeakValueDictionary[bytes, Image] = weakref.WeakValueDictionary
 def image_of(payload: dict[str, Any]) -> Image:
     """The clusters of a program share one."""
     code = payload["image"].tobytes()
-    return _images.get(code) or _images.setdefault(code, Image(payload))
+    return _images.get(code) or _images.setdefault(code, Image(payload["image"], payload["imports"]))
 
 
 class Pool:
@@ -68,18 +65,18 @@ class Pool:
     def __init__(self) -> None:
         self.words = aligned(abi.POOL_WORDS * 8).view(np.int64)
         self.address = address_of(self.words)
-        self._image: Image | None = None
+        self._worker: tuple[Image, int] | None = None  # the code that the threads run
         self._forget_threads()
         os.register_at_fork(after_in_child=self._after_fork)
 
-    def grow(self, threads: int, image: Image) -> None:
+    def grow(self, threads: int, image: Image, worker: int) -> None:
         with self._lock:
             if self._threads == 1 < threads:
                 self.words[[abi.WAKE_READ, abi.WAKE_WRITE]] = os.pipe()
-                self._image = self._image or image
+                self._worker = self._worker or (image, worker)
                 ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # the threads outlive even the interpreter
-            while self._threads < threads and self._image is not None:
-                start, handle = ctypes.c_void_p(self._image.worker), ctypes.c_void_p()
+            while self._threads < threads and self._worker is not None:
+                start, handle = ctypes.c_void_p(self._worker[0].address + self._worker[1]), ctypes.c_void_p()
                 if _process.pthread_create(ctypes.byref(handle), None, start, ctypes.c_void_p(self.address)):
                     return  # the others take over its share
                 self._threads += 1
@@ -91,10 +88,10 @@ class Pool:
     def _after_fork(self) -> None:
         threads, pipe = self._threads, self.words[[abi.WAKE_READ, abi.WAKE_WRITE]].tolist()
         self._forget_threads()
-        if self._image is not None and threads > 1:
+        if self._worker is not None and threads > 1:
             for descriptor in pipe:
                 os.close(descriptor)
-            self.grow(threads, self._image)
+            self.grow(threads, *self._worker)
 
 
 POOL = Pool()

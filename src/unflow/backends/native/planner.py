@@ -69,7 +69,8 @@ class Planner:
         self._homes: dict[Value, Tensor] = {}
         self._joined: dict[Value, tuple[Node, Size]] = {}  # the concatenation that a value is part of, and where
         self._shared: dict[Any, Any] = {}
-        self._names: list[str] = []
+        self._behind: dict[Value, list[str]] = {}  # the model's nodes whose work a lazy value still holds
+        self._names: list[str] = []  # those that the next kernel will compute
 
     # Regions
 
@@ -84,14 +85,21 @@ class Planner:
             rule = rule_for(node)
             assert rule is not None
             self.origin = node.origin
-            self._names += [node.origin.name] if node.origin else []
+            self._names = self._names_behind(node)
             made = rule.plan(self, node, *node.inputs)
             for value, tensor in zip(node.outputs, [made] if isinstance(made, Tensor) else made or (), strict=True):
                 self._tensors[value] = tensor
+                if tensor.expr.args or tensor.pending:
+                    self._behind[value] = self._names_behind(node)
                 if (value in settled and (tensor.expr.args or tensor.pending)) or tensor.expr.weight > HEAVIEST:
                     self.stored(value)
         for value, destination in zip(function.results, destinations):
+            self._names = self._behind.get(value, [])
             self.store(self[value], destination)
+
+    def _names_behind(self, node: Node) -> list[str]:
+        names = [name for value in node.inputs for name in self._behind.get(value, ())]
+        return list(dict.fromkeys([*names, *([node.origin.name] if node.origin else [])]))[:HEAVIEST]
 
     def _survey(self, function: Function, inside: set[Value]) -> set[Value]:
         """The values that several kernels read, which are therefore computed once, into memory."""
@@ -125,7 +133,9 @@ class Planner:
         if value.const is not None and not (tensor.has_dense_rows if dense_rows else tensor.is_stored):
             return self.constant(value.const)
         if not tensor.is_stored:
+            names, self._names = self._names, self._behind.pop(value, [])
             self.store(tensor, destination := self.home(value))
+            self._names = [name for name in names if name not in self._names]
             tensor = self._tensors[value] = destination
         return self.copy(tensor) if dense_rows and not tensor.has_dense_rows else tensor
 
@@ -143,7 +153,7 @@ class Planner:
         if value not in self._joined or depth > DEEPEST_HOME:
             return None
         node, start = self._joined[value]
-        axis = node.primitive.axis  # type: ignore[attr-defined]
+        axis = node.typed(p.Concat).axis
         place = self.home(node.output, depth + 1).along(axis, start, value.shape[axis])
         return place if place.shape == value.shape else None
 
@@ -218,8 +228,7 @@ class Planner:
 
     def launch(self, k: Kernel, tasks: Size, cost: Cost) -> None:
         self.schedule.scratch[k.scratch_bytes] = None
-        self.schedule.call(k.finish(), k.arguments, tasks, cost, list(dict.fromkeys(self._names)))
-        self._names = []
+        self.schedule.call(k.finish(), k.arguments, tasks, cost, self._names)
 
     def fault(self, check: Any) -> int:
         """The number by which a kernel reports that a check, a primitive or a message, has failed at this node."""

@@ -489,7 +489,7 @@ class Code:
 
     @contextmanager
     def grid(self, extents: Sequence[Int], start: Int, stop: Int) -> Iterator[list[Val]]:
-        """The indices of positions `start` to `stop` of a row-major grid. It divides once a run, not once a position."""
+        """The indices of positions `start` to `stop` of a row-major grid. It divides once a run of the last axis."""
         if len(extents) < 2:
             with self.loop(start, stop) as index:
                 yield [index] * len(extents)

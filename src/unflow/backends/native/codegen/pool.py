@@ -1,7 +1,7 @@
 """The thread pool, as generated code.
 
-Each thread starts on its own share of a job's tasks, so that it finds its data in its cache from the step before, and then
-helps with the others'. The caller therefore never waits for a worker to wake, only for tasks under way.
+Each thread starts on its own share of a job's tasks, whose data is in its cache from the step before, and then helps
+with the others'. The caller therefore never waits for a worker to wake, only for tasks under way.
 """
 
 from __future__ import annotations

@@ -69,18 +69,24 @@ def _execute(target: Target) -> Routine:
     return k.finish()
 
 
+def ticks(k: Code) -> Val:
+    """A steady counter."""
+    if k.target.is_x86:
+        return k.call("llvm.readcyclecounter", INT64, 1)
+    return k.emit(INT64, 1, 'call i64 @llvm.read_volatile_register.i64(metadata !{!"cntvct_el0"})')
+
+
 def _call(k: Code, frame: Pointer, here: Val, arguments: Pointer, offset: Val, tasks: Val, cycles: Val) -> None:
     kernel, count, profile, began = frame[abi.IMAGE] + offset, frame[tasks], frame[abi.PROFILE], k.variable(0)
-    counter = "llvm.readcyclecounter" if k.target.is_x86 else "llvm.readsteadycounter"
     with k.when(profile.ne(0)):
-        began.set(k.call(counter, INT64, 1))
+        began.set(ticks(k))
     shared = (frame[cycles] >= WORTH_SHARING) & (count > 1) & (frame[abi.THREADS] > 1)
     with k.when(shared):
         k.run(pool.share_out(k.target), kernel, arguments, 0, count, frame)
     with k.when(~shared & (count > 0)):
         pool.call_kernel(k, kernel, arguments, 0, count, frame, 0)
     with k.when(profile.ne(0)):
-        (profile.pointer(INT64) + here).atomic("add", k.call(counter, INT64, 1) - began.get())
+        (profile.pointer(INT64) + here).atomic("add", ticks(k) - began.get())
     with k.when(frame[abi.FAILED].ne(0)):
         k.ret(abi.FAULT)
 

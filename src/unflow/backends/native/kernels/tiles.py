@@ -114,7 +114,7 @@ class Ahead(NamedTuple):
 
     @classmethod
     def spread(cls, k: Code, tile: Tile, following: Pointer, depth: Int, row: Val, pace: Val) -> Ahead:
-        """The share of the next panel for the tile at `row`, so that a panel's tiles fetch the next one between them."""
+        """The share of the next panel for the tile at `row`, so that a panel's tiles fetch all of it."""
         return cls(following + (row // tile.height * depth * pace >> 2), pace)
 
     @staticmethod

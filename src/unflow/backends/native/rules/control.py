@@ -33,7 +33,7 @@ def _in_register(plan: Planner, scalar: Tensor) -> int:
 
 @plans(p.Require)
 def require(plan: Planner, node: Node) -> None:
-    assert isinstance(check := node.primitive, p.Require)
+    check = node.typed(p.Require)
     if plan.depth:
         _fail_unless(plan, plan.schedule.size(check.condition), check)
     else:
@@ -42,7 +42,7 @@ def require(plan: Planner, node: Node) -> None:
 
 @plans(p.Assert, decline=lambda node: "its message shows values" if len(node.inputs) > 1 else None)
 def assert_(plan: Planner, node: Node, condition: Value) -> None:
-    _fail_unless(plan, _in_register(plan, plan.stored(condition)), node.primitive.message.format())  # type: ignore[attr-defined]
+    _fail_unless(plan, _in_register(plan, plan.stored(condition)), node.typed(p.Assert).message.format())
 
 
 def _decline_regions(node: Node) -> str | None:
@@ -124,7 +124,7 @@ def while_(plan: Planner, node: Node, start: Value, *initial: Value) -> list[Ten
 
 @plans(p.Scan, decline=_decline_regions)
 def scan(plan: Planner, node: Node, *inputs: Value) -> Sequence[Tensor]:
-    assert isinstance(loop := node.primitive, p.Scan)
+    loop = node.typed(p.Scan)
     schedule, stacks = plan.schedule, [plan.home(value) for value in node.outputs[loop.carried :]]
     carried = [_Carried(plan, plan[value]) for value in inputs[: loop.carried]]
     read = [_Rows(plan, plan.stored(value)) for value in inputs[loop.carried :]]

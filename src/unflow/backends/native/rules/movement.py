@@ -27,13 +27,13 @@ def expanded(plan: Planner, value: Value, shape: Shape) -> Tensor:
 
 
 def _decline_function(node: Node) -> str | None:
-    op, dtype = node.primitive.op, node.inputs[-1].dtype  # type: ignore[attr-defined]
+    op, dtype = node.typed(p.Elementwise).op, node.inputs[-1].dtype
     return None if op in scalar.functions(dtype) else f"{op} on {dtypes.name_of(dtype)} has no native code"
 
 
 @plans(p.Elementwise, decline=_decline_function, lazy=True)
 def elementwise(plan: Planner, node: Node, *inputs: Value) -> Tensor:
-    op, dtype = node.primitive.op, node.output.dtype  # type: ignore[attr-defined]
+    op, dtype = node.typed(p.Elementwise).op, node.output.dtype
     first, *rest = (expanded(plan, value, node.output.shape) for value in inputs)
     second = only_element(inputs[-1])
     if op == "pow" and second in SMALL_POWERS:
@@ -77,7 +77,7 @@ def bitcast(plan: Planner, node: Node, x: Value) -> Tensor:
 
 @plans(p.CheckIndex, lazy=True)
 def check_index(plan: Planner, node: Node, index: Value) -> Tensor:
-    return plan[index].apply("check", index.dtype, detail=(plan.fault(node.primitive), node.primitive.limit))  # type: ignore[attr-defined]
+    return plan[index].apply("check", index.dtype, detail=(plan.fault(node.primitive), node.typed(p.CheckIndex).limit))
 
 
 @plans(p.Iota, lazy=True)
@@ -87,7 +87,7 @@ def iota(plan: Planner, node: Node) -> Tensor:
 
 @plans(p.FromDims)
 def from_dims(plan: Planner, node: Node) -> Tensor:
-    sizes, result = node.primitive.elements, node.output  # type: ignore[attr-defined]
+    sizes, result = node.typed(p.FromDims).elements, node.output
     if len(sizes) == 1:
         return _as(Tensor.of_size(sizes[0], result.shape), result.dtype)
     flat = plan.buffer(result.dtype, [len(sizes)])
@@ -110,7 +110,7 @@ def reshape(plan: Planner, node: Node, x: Value) -> Tensor:
 @plans(p.Transpose, lazy=True)
 def transpose(plan: Planner, node: Node, x: Value) -> Tensor:
     tensor = plan.stored(x) if plan[x].expr.args else plan.ready(x)
-    return tensor.transposed(node.primitive.perm)  # type: ignore[attr-defined]
+    return tensor.transposed(node.typed(p.Transpose).perm)
 
 
 @plans(p.BroadcastTo, lazy=True)
@@ -127,7 +127,7 @@ def slice_(plan: Planner, node: Node, x: Value) -> Tensor:
 
 @plans(p.Take, lazy=True)
 def take(plan: Planner, node: Node, x: Value, index: Value) -> Tensor:
-    axis, shape = node.primitive.axis, node.output.shape  # type: ignore[attr-defined]
+    axis, shape = node.typed(p.Take).axis, node.output.shape
     table, after = plan.stored(x), x.rank - axis - 1
     buffer, offset, strides = table.access
     once = axis == 0 and after < 2 and 0 not in shape  # each index is then computed once, for its row
@@ -139,7 +139,7 @@ def take(plan: Planner, node: Node, x: Value, index: Value) -> Tensor:
 
 @plans(p.Concat)
 def concat(plan: Planner, node: Node, *parts: Value) -> Tensor:
-    axis, home = node.primitive.axis, plan.home(node.output)  # type: ignore[attr-defined]
+    axis, home = node.typed(p.Concat).axis, plan.home(node.output)
     start: Size = 0
     for part in parts:
         plan.store(plan[part], home.along(axis, start, part.shape[axis]))
@@ -149,7 +149,7 @@ def concat(plan: Planner, node: Node, *parts: Value) -> Tensor:
 
 @plans(p.Pad)
 def pad(plan: Planner, node: Node, x: Value, fill: Value) -> Tensor:
-    lows = [low for low, _ in node.primitive.pads]  # type: ignore[attr-defined]
+    lows = [low for low, _ in node.typed(p.Pad).pads]
     return padded(plan, plan[x], lows, plan.ready(fill), plan.home(node.output))
 
 
@@ -166,5 +166,5 @@ def padded(plan: Planner, x: Tensor, lows: Sequence[Size], fill: Tensor, destina
 @plans(p.UpdateSlice)
 def update_slice(plan: Planner, node: Node, x: Value, block: Value) -> Tensor:
     plan.store(plan[x], home := plan.home(node.output))
-    plan.store(plan[block], home.sliced(node.primitive.starts, block.shape))  # type: ignore[attr-defined]
+    plan.store(plan[block], home.sliced(node.typed(p.UpdateSlice).starts, block.shape))
     return home

@@ -38,7 +38,7 @@ _numbers = _needs("it needs integers or floats", lambda node: node.inputs[0].dty
 
 
 def _decline_reduce(node: Node) -> str | None:
-    logical = node.inputs[0].dtype == dtypes.BOOL and node.primitive.op in ("max", "min")  # type: ignore[attr-defined]
+    logical = node.inputs[0].dtype == dtypes.BOOL and node.typed(p.Reduce).op in ("max", "min")
     return None if logical else _numbers(node)
 
 
@@ -117,7 +117,7 @@ def transform(plan: Planner, node: Node, x: Value) -> Tensor:
 
 
 def _decline_pool(node: Node) -> str | None:
-    assert isinstance(pool := node.primitive, p.Pool)
+    pool = node.typed(p.Pool)
     if max(pool.dilations, default=1) > 1:
         return "it is dilated"
     return _numbers(node) if pool.op == "max" or dtypes.is_float(node.output.dtype) else "it averages integers"
@@ -125,8 +125,7 @@ def _decline_pool(node: Node) -> str | None:
 
 @plans(p.Pool, decline=_decline_pool)
 def pool(plan: Planner, node: Node, x: Value) -> Tensor:
-    assert isinstance(node.primitive, p.Pool)
-    return plan.later(Pooling(plan.stored(x, True), node.primitive), x.dtype, node.output.shape)
+    return plan.later(Pooling(plan.stored(x, True), node.typed(p.Pool)), x.dtype, node.output.shape)
 
 
 def _panels(plan: Planner, weights: Value, arrange: Callable[[Any], Any] = lambda w: w, form: object = None) -> Panels:
@@ -149,13 +148,13 @@ def matmul(plan: Planner, node: Node, a: Value, b: Value) -> Tensor:
 
 
 def _is_depthwise(node: Node) -> bool:
-    assert isinstance(conv := node.primitive, p.Conv)
+    conv = node.typed(p.Conv)
     *window, inputs, _ = node.inputs[1].shape
     return conv.groups > 1 and inputs == 1 and len(window) <= 2 and int(window[-1]) <= WIDEST_DEPTHWISE
 
 
 def _decline_conv(node: Node) -> str | None:
-    assert isinstance(conv := node.primitive, p.Conv)
+    conv = node.typed(p.Conv)
     weights = node.inputs[1].shape
     if not dims.is_static(weights) or 0 in weights:
         return "its filter's shape is not fixed"
@@ -167,7 +166,7 @@ def _decline_conv(node: Node) -> str | None:
 
 @plans(p.Conv, decline=_decline_conv)
 def conv(plan: Planner, node: Node, x: Value, weights: Value) -> Tensor:
-    assert isinstance(window := node.primitive, p.Conv)
+    window = node.typed(p.Conv)
     *taps, inputs, outputs = map(int, weights.shape)
     shape = node.output.shape
     if _is_depthwise(node):
