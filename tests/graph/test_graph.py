@@ -17,13 +17,15 @@ from unflow.transforms.inline import inline_calls
 
 TEMPLATE = """
 node {name: "x" op: "Placeholder" attr {key: "dtype" value {type: DT_INT32}} attr {key: "shape" value {shape {}}}}
-node {name: "y" op: "Total" input: ["x", "x:0", "x"] attr {key: "T" value {type: DT_INT32}} attr {key: "N" value {i: 3}}}
+node {name: "y" op: "Total" input: ["x", "x:0", "x"]
+      attr {key: "T" value {type: DT_INT32}} attr {key: "N" value {i: 3}}}
 library {function {
   signature {
     name: "Total" input_arg {name: "xs" type_attr: "T" number_attr: "N"} output_arg {name: "y" type_attr: "T"}
     attr {name: "T" type: "type"} attr {name: "N" type: "int"}
   }
-  node_def {name: "sum" op: "AddN" input: "xs" attr {key: "T" value {placeholder: "T"}} attr {key: "N" value {placeholder: "N"}}}
+  node_def {name: "sum" op: "AddN" input: "xs"
+            attr {key: "T" value {placeholder: "T"}} attr {key: "N" value {placeholder: "N"}}}
   node_def {name: "less" op: "Sub" input: ["sum:sum:0", "xs:1"] attr {key: "T" value {placeholder: "T"}}}
   ret {key: "y" value: "less:z"}
 }}

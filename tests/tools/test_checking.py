@@ -54,13 +54,21 @@ def test_every_structural_fault_is_listed_at_once(tmp_path):
         node("call", "PartitionedCall", attrs=call),
     )
     assert {fault["node"]: fault["kind"] for fault in report["errors"]} == {
-        "twice": "duplicate", "dangling": "dangling", "port": "dangling", "a": "cycle", "untyped": "attribute",
-        "choice": "attribute", "mixed": "type", "arity": "type", "call": "function",
+        "twice": "duplicate",
+        "dangling": "dangling",
+        "port": "dangling",
+        "a": "cycle",
+        "untyped": "attribute",
+        "choice": "attribute",
+        "mixed": "type",
+        "arity": "type",
+        "call": "function",
     }
 
 
 def test_shape_conflicts_and_unsupported_ops_are_listed_together(tmp_path):
-    python = 'attr {key: "token" value {s: "t"}} attr {key: "Tin" value {list {type: 1}}} attr {key: "Tout" value {list {type: 1}}}'
+    types = " ".join(f'attr {{key: "{name}" value {{list {{type: DT_FLOAT}}}}}}' for name in ("Tin", "Tout"))
+    python = f'attr {{key: "token" value {{s: "t"}}}} {types}'
     report = checked(
         tmp_path,
         placeholder("x", 2, 3),

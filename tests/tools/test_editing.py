@@ -169,3 +169,18 @@ def test_a_built_graph_runs_in_tensorflow(in_tensorflow, tmp_path):
     unflow.Draft.from_graph(g.graph).save(tmp_path / "graph.pb")
     assert in_tensorflow(tmp_path / "graph.pb", {"x:0": [[1, 2]]}, outputs="top:0").tolist() == [[-3]]
     assert total == Tensor("total", 0)
+
+
+def test_an_input_that_the_graph_can_compute_stays_optional(in_tensorflow, tmp_path):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        text = v1.placeholder(tf.string, [None])
+        number = tf.strings.to_number(text)
+        factor = v1.get_variable("factor", initializer=3.0, use_resource=True)
+        session.run(factor.initializer)
+        v1.saved_model.simple_save(
+            session, str(tmp_path / "a"), {"text": text, "number": number}, {"y": number * factor}
+        )
+    unflow.edit(tmp_path / "a", signature="serving_default").save(tmp_path / "b")
+    results = in_tensorflow(tmp_path / "b", {"text": [b"2"]}, {"number": [5]})
+    assert [result["y"].tolist() for result in results] == [[6], [15]]

@@ -6,7 +6,7 @@ import math
 import mmap
 import os
 from collections.abc import Iterable, Iterator, KeysView, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +60,14 @@ class Checkpoint:
             array = self._assemble(self._names[name], entry) if entry.slices else self._stored(entry)
         array.flags.writeable = False
         return array
+
+    def verify(self) -> None:
+        """Check every tensor against its checksum, even those that only training reads."""
+        for key, entry in self._entries.items():
+            name = key.decode(errors="replace")
+            with _reading(f"'{name}' of the checkpoint {self.prefix}"), suppress(UnsupportedError):
+                if entry.size:
+                    self._stored(entry)
 
     def _open_bundle(self, table: dict[bytes, bytes]) -> None:
         header = messages.parse(schema.BundleHeaderProto, table.pop(b"", b""), "the header")
@@ -116,7 +124,7 @@ class Checkpoint:
             raise InvalidModelError("its slices do not cover it")
         whole, covered = np.empty(shape, dtype), np.zeros(shape, bool)
         for region, values in parts:
-            whole[(*region, ...)], covered[region] = values, True
+            whole[region or ...], covered[region] = values, True
         if not covered.all():
             raise InvalidModelError("its slices do not cover it")
         return whole
@@ -164,7 +172,7 @@ def write_checkpoint(prefix: Path, arrays: Mapping[str, Array] | Iterable[tuple[
                 crc32c=crc,
             )
             table[name.encode()] = entry.SerializeToString()
-            shard.write(memoryview(content))
+            shard.write(content if isinstance(content, bytes) else content.data)
     Path(f"{prefix}.index").write_bytes(write_table(table))
 
 

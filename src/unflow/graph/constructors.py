@@ -17,9 +17,9 @@ _ANNOTATIONS = {
     "int": "int",
     "float": "float",
     "bool": "bool",
-    "type": "Type",
-    "shape": "Shape",
-    "tensor": "Any",
+    "type": "DTypeLike",
+    "shape": "ShapeLike",
+    "tensor": "ArrayLike",
     "func": "str | FunctionRef",
 }
 _STUB_HEAD = """\
@@ -34,8 +34,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from unflow.graph import FunctionRef, Library, Tensor
 
 In: TypeAlias = Tensor | ArrayLike
-Type: TypeAlias = DTypeLike
-Shape: TypeAlias = Sequence[int | None] | None
+ShapeLike: TypeAlias = Sequence[int | None] | None
 After: TypeAlias = Iterable[Tensor | str]
 
 def python_name(name: str) -> str: ...

@@ -24,7 +24,7 @@ class Argument(NamedTuple):
     def is_list(self) -> bool:
         return bool(self.number_attr or self.type_list_attr)
 
-    def count(self, attrs: Mapping[str, Any]) -> int:  # type: ignore[override]
+    def count(self, attrs: Mapping[str, Any]) -> int:
         """How many tensors the argument stands for, on a node with these attributes."""
         if self.number_attr:
             return attrs[self.number_attr]

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Literal
 
 from unflow.compiler.frontend import Frontend
-from unflow.compiler.signatures import DEFAULT, describe
-from unflow.core.errors import InvalidArgumentError, UnflowError
+from unflow.compiler.signatures import DEFAULT, HAVE_DEFAULTS, describe
+from unflow.core.errors import InvalidArgumentError, UnflowError, UnsupportedError
 from unflow.core.files import replacing
 from unflow.formats import messages
 from unflow.formats.locate import SAVED_MODEL_FILES
@@ -88,7 +88,9 @@ class Draft:
             {key: TensorInfo("dense", (Tensor.parse(s.tensor),), s.dtype, s.shape) for key, s in side.items()}
             for side in (spec.inputs, spec.outputs)
         )
-        return self._with(replace(package, signatures={DEFAULT: SignatureDef("", fed, fetched)}).pruned())
+        package = replace(package, signatures={DEFAULT: SignatureDef("", fed, fetched)})
+        cuts = {tensor for tensor in package.feeds if self.graph.nodes[tensor.node].op not in HAVE_DEFAULTS}
+        return self._with(package.pruned(cuts))
 
     def freeze(self) -> Draft:
         """Move the checkpoint and the vocabularies into the graph. Variables that a signature writes stay variables."""
@@ -106,7 +108,15 @@ class Draft:
 
     def functionalize(self) -> Draft:
         """Turn v1 control flow into If and While nodes. Freeze first: v1 variables cannot enter a function."""
-        return self._pruned_after(lambda p: functionalize(p.graph, p.kept, p.targets, p.cuts))
+        draft = self._pruned_after(lambda p: functionalize(p.graph, p.kept, p.targets, p.cuts))
+        for name in draft.graph.functions.keys() - self.graph.functions.keys():
+            for node in draft.graph.functions[name].nodes.values():
+                if node.signature and any(port.is_ref for port in node.signature.inputs):
+                    problem = "takes a v1 variable into a branch or a loop, which If and While cannot do"
+                    raise UnsupportedError(
+                        f"node '{node.name}' {problem}; freeze the model first if it is never written"
+                    )
+        return draft
 
     def rename(self, names: Mapping[str, str]) -> Draft:
         """Rename inputs and outputs of the signatures, or else nodes."""

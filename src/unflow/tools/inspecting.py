@@ -20,13 +20,12 @@ from unflow.formats.schema import Message
 from unflow.graph import Node, Tensor
 from unflow.graph import attrs as attr_values
 from unflow.graph.order import PLACEHOLDERS
-from unflow.graph.source import Source, open_model
+from unflow.graph.source import Source, TensorInfo, open_model
 from unflow.tools.signatures import DEFAULT, choose_signature
 
 if TYPE_CHECKING:
     from unflow.compiler.frontend import Frontend
     from unflow.core.specs import TensorSpec
-    from unflow.graph.source import TensorInfo
     from unflow.tools.facts import Facts
 
 ROLES = ("serving", "initialization", "save_and_restore", "unused")
@@ -248,7 +247,7 @@ class Inspection:
 
 
 def _port(info: TensorInfo | TensorSpec) -> dict[str, Any]:
-    names = [str(tensor) for tensor in info.tensors] if hasattr(info, "tensors") else [info.tensor]
+    names = [str(tensor) for tensor in info.tensors] if isinstance(info, TensorInfo) else [info.tensor]
     shape = None if info.shape is None else list(info.shape)
     return {"dtype": dtypes.name_of(info.dtype), "shape": shape, "kind": info.kind, "tensors": names}
 

@@ -13,14 +13,8 @@ from unflow.ops.registry import rules
 from unflow.ops.state import PART, Stored, handle_type
 from unflow.transforms.constants import with_constants
 from unflow.transforms.inline import inline_calls, tidy
-from unflow.transforms.package import Package
+from unflow.transforms.package import VARIABLES, Package, is_table
 from unflow.transforms.wiring import Names, constant
-
-VARIABLES = ("VarHandleOp", "Variable", "VariableV2")
-
-
-def is_table(node: Node) -> bool:
-    return node.op.startswith(("HashTable", "MutableHashTable", "MutableDenseHashTable"))
 
 
 def freeze(package: Package, stored: Stored) -> Package:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,11 +12,13 @@ from unflow.formats import messages, schema, tensors
 from unflow.formats.locate import Location, checkpoint_files
 from unflow.formats.schema import Message
 from unflow.graph import Graph, Node, Tensor
+from unflow.graph.order import PLACEHOLDERS, needed
 from unflow.graph.source import ASSETS_COLLECTION, INIT_COLLECTIONS, SignatureDef, Source, TensorInfo
 from unflow.transforms.prune import prune
 from unflow.transforms.wiring import Names
 
 PREDICT = "tensorflow/serving/predict"
+VARIABLES = ("VarHandleOp", "Variable", "VariableV2")
 _VARIABLE_COLLECTIONS = ("variables", "trainable_variables")
 
 
@@ -60,11 +62,16 @@ class Package:
 
     @property
     def cuts(self) -> set[Tensor]:
-        """The tensors whose own inputs nothing needs: every signature that could reach them feeds them."""
+        """The inputs whose own sources nothing needs. One that the graph can compute, a caller may leave out."""
         fed = [set(_tensors([signature.inputs])) for signature in self.signatures.values()]
-        keep_value = ("Const", "PlaceholderWithDefault")  # a caller may leave these out
-        shared = set.intersection(*fed) if fed else set()
-        return {t for t in shared if t.node not in self.graph.nodes or self.graph.nodes[t.node].op not in keep_value}
+        shared, nodes = set.intersection(*fed) if fed else set(), self.graph.nodes
+        inner = [tensor for tensor in shared if tensor.node in nodes and nodes[tensor.node].op not in PLACEHOLDERS]
+        blocked: set[str] = set()
+        for node in needed(nodes, inner, (), shared.difference(inner)):
+            sources = (*(tensor.node for tensor in node.inputs if tensor not in shared), *node.controls)
+            if _needs_outside_help(node) or not blocked.isdisjoint(sources):
+                blocked.add(node.name)
+        return shared.difference(tensor for tensor in inner if tensor.node not in blocked)
 
     @property
     def fed_anywhere(self) -> set[Tensor]:
@@ -90,12 +97,22 @@ class Package:
     def with_graph(self, graph: Graph) -> Package:
         return replace(self, graph=graph)
 
-    def pruned(self) -> Package:
-        graph = prune(self.graph, self.kept, self.targets, self.cuts)
+    def pruned(self, cuts: Collection[Tensor] | None = None) -> Package:
+        graph = prune(self.graph, self.kept, self.targets, self.cuts if cuts is None else cuts)
         return replace(self, graph=graph, assets={t: path for t, path in self.assets.items() if t.node in graph.nodes})
 
 
-def write_saved_model(package: Package, folder: Path, *, text: bool = False) -> None:
+def is_table(node: Node) -> bool:
+    return node.op.startswith(("HashTable", "MutableHashTable", "MutableDenseHashTable"))
+
+
+def _needs_outside_help(node: Node) -> bool:
+    """A placeholder, or a resource such as a queue that a training loop would fill."""
+    is_resource = node.attr("shared_name") is not None and node.op not in VARIABLES and not is_table(node)
+    return is_resource or node.op in PLACEHOLDERS
+
+
+def write_saved_model(package: Package, folder: Path) -> None:
     """Write into a new folder. The result has signatures but no Python objects, like a TensorFlow 1 model."""
     graph = package.graph
     meta_graph = schema.MetaGraphDef(meta_info_def={"tags": package.tags})
@@ -118,7 +135,7 @@ def write_saved_model(package: Package, folder: Path, *, text: bool = False) -> 
         (folder / "assets").mkdir(exist_ok=True)
         shutil.copyfile(path, folder / "assets" / entry.filename)
     model = schema.SavedModel(saved_model_schema_version=1, meta_graphs=[meta_graph])
-    (folder / ("saved_model.pbtxt" if text else "saved_model.pb")).write_bytes(messages.serialize(model, text=text))
+    (folder / "saved_model.pb").write_bytes(messages.serialize(model))
 
 
 def _write_saver(saver: Saver, graph: Graph, meta_graph: Message, folder: Path) -> None:
@@ -128,18 +145,21 @@ def _write_saver(saver: Saver, graph: Graph, meta_graph: Message, folder: Path) 
     definition.filename_tensor_name, definition.restore_op_name = str(saver.filename), saver.restore_op
     definition.save_tensor_name = str(saver.filename)  # TensorFlow's loader insists on one; nothing is saved
     definition.version = definition.V2
+    names = Names(graph.nodes)
+    reads: dict[str, str] = {}
     for name, entries in saver.collections.items():
         for entry in entries:
             variable = messages.parse(schema.VariableDef, entry, "a variable's entry")
-            if Tensor.parse(variable.variable_name).node not in graph.nodes:
+            node = graph.nodes.get(Tensor.parse(variable.variable_name).node)
+            if node is None or node.op not in VARIABLES:
                 continue
-            for optional in ("initial_value_name", "snapshot_name"):
-                if Tensor.parse(getattr(variable, optional)).node not in graph.nodes:
-                    variable.ClearField(optional)
-            if not variable.is_resource:
-                variable.snapshot_name = variable.snapshot_name or variable.variable_name
-            if Tensor.parse(variable.initializer_name).node not in graph.nodes:
-                variable.initializer_name = saver.restore_op
+            # The loader looks up each node that an entry names, and pruning may have removed them.
+            if node.name not in reads:
+                op, attr = ("ReadVariableOp", "dtype") if variable.is_resource else ("Identity", "T")
+                reads[node.name] = read = names.fresh(f"{node.name}/snapshot")
+                meta_graph.graph_def.node.add(name=read, op=op, input=[node.name], attr={attr: node.raw_attr("dtype")})
+            variable.snapshot_name, variable.initializer_name = f"{reads[node.name]}:0", saver.restore_op
+            variable.ClearField("initial_value_name")
             meta_graph.collection_def[name].bytes_list.value.append(variable.SerializeToString())
 
 
