@@ -93,6 +93,9 @@ def _is_named(value: Any) -> bool:
 def to_array(value: Any, dtype: DType, name: str) -> Array:
     """Evenly nested lists as an array. A parser may already have turned lists of numbers into arrays."""
     shape: list[int] = []
+    while type(value) is list and len(value) == 1 and len(shape) < MAX_RANK:  # most requests are one row
+        shape.append(1)
+        [value] = value
     items = [value]
     types = {type(value)}
     while list in types:
@@ -109,7 +112,7 @@ def to_array(value: Any, dtype: DType, name: str) -> Array:
         parts = [_convert_numbers(item, dtype, name) for item in items]
         return (parts[0] if len(parts) == 1 else np.stack(parts)).reshape(*shape, *parts[0].shape)
     _check_types(types, dtype, name)
-    if dtype.kind == "O":
+    if str in types or dict in types:
         items = [to_bytes(item) for item in items]
     try:
         return np.fromiter(items, dtype, len(items)).reshape(shape)

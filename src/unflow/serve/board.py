@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+import fcntl
 import json
 import os
+import shutil
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 
 class Board:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self) -> None:
+        self.owner = os.getpid()
+        self.folder = Path(tempfile.mkdtemp(prefix="unflow-serve-"))
+        with suppress(OSError):  # cleaners of old temporary files leave a locked folder alone
+            fcntl.flock(os.open(self.folder, os.O_RDONLY), fcntl.LOCK_SH)
+
+    def close(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
 
     def write(self, name: str, value: Any) -> None:
         draft = self.folder / f".{os.getpid()}"
-        self.folder.mkdir(0o700, exist_ok=True)  # a cleaner of old temporary files may have taken it
         draft.write_text(json.dumps(value))
         draft.replace(self.folder / name)
 

@@ -53,6 +53,7 @@ class Runner:
     def __init__(self, signature: Signature, executor: Executor) -> None:
         self.signature, self.executor = signature, executor
         self._short_up_to = -1
+        self._slow_calls = 0
 
     async def run(self, feeds: Tensors, deadline: float | None, has_place: bool = False) -> Tensors:
         size = 0
@@ -65,7 +66,9 @@ class Runner:
             except DeadlineError:
                 self._short_up_to = size - 1
             else:
-                if time.perf_counter() - start > 2 * _SHORT:
+                # One slow call may only mean that the process was not scheduled.
+                self._slow_calls = self._slow_calls + 1 if time.perf_counter() - start > 2 * _SHORT else 0
+                if self._slow_calls > 2:
                     self._short_up_to = size - 1
                 return outputs
         with nullcontext() if has_place else self.executor.place():

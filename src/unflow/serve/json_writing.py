@@ -22,16 +22,18 @@ _FLOAT32 = struct.Struct("f")
 
 
 def predictions(outputs: Tensors, in_rows: bool) -> bytes:
-    single = len(outputs) == 1
-    values = {name: _plain(name, tensor, whole=single or not in_rows) for name, tensor in outputs.items()}
-    if in_rows:
-        lengths = set(map(_length, outputs.values()))
-        if None in lengths or len(lengths) > 1:
-            raise InvalidArgumentError("the outputs do not share a batch dimension: ask with 'inputs', not 'instances'")
-    if single:
-        [result] = values.values()
+    if len(outputs) == 1:
+        [(name, tensor)] = outputs.items()
+        result = _plain(name, tensor, whole=True)
+        has_rows = type(tensor) is not np.ndarray or tensor.ndim > 0
     else:
-        result = [dict(zip(values, row)) for row in zip(*values.values())] if in_rows else values
+        result = {name: _plain(name, tensor, whole=not in_rows) for name, tensor in outputs.items()}
+        lengths = set(map(_length, outputs.values()))
+        has_rows = len(lengths) == 1 and None not in lengths
+        if in_rows and has_rows:
+            result = [dict(zip(result, row)) for row in zip(*result.values())]
+    if in_rows and not has_rows:
+        raise InvalidArgumentError("the outputs do not share a batch dimension: ask with 'inputs', not 'instances'")
     return orjson.dumps({"predictions" if in_rows else "outputs": result}, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
@@ -51,12 +53,13 @@ def _plain(name: str, tensor: Any, whole: bool) -> Any:
             rows = [rows[start:stop] for start, stop in pairwise(splits)]
         return rows
     dtype, size = tensor.dtype, tensor.size
-    if dtype.kind in "iub":
+    kind = dtype.kind
+    if kind in "iub":
         return np.ascontiguousarray(tensor) if whole and size >= _LARGE else tensor.tolist()
-    if dtype.kind == "O":
+    if kind == "O":
         binary = name.endswith("_bytes")
         items: list[Any] = [from_bytes(item, binary) for item in tensor.ravel().tolist()]
-    elif dtypes.is_float(dtype):
+    elif kind == "f" or dtypes.is_float(dtype):
         narrow = dtype.itemsize < 8
         if size >= _LARGE and np.isfinite(tensor).all():
             return np.ascontiguousarray(tensor, dtypes.FLOAT32 if narrow else dtype)

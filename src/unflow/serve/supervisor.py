@@ -8,13 +8,11 @@ import os
 import signal
 import socket
 import ssl
-import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from pathlib import Path
 from typing import Any
 
 from unflow.core.errors import InvalidArgumentError, UnflowError
@@ -46,7 +44,7 @@ def serve(settings: Settings) -> None:
             reserved = stack.enter_context(_bind(settings, settings.port))
             reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         listener = stack.enter_context(_bind(settings, settings.rest_api_port)) if settings.rest_api_port else None
-        board = Board(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="unflow-serve-"))))
+        board = stack.enter_context(closing(Board()))
         _Supervisor(settings, listener, board).run()
 
 

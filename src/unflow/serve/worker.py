@@ -12,13 +12,11 @@ import sys
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
-
-import uvicorn
 
 from unflow.serve import logs, memory, metrics
 from unflow.serve.board import Board
 from unflow.serve.errors import ServingError
+from unflow.serve.http import http_server
 from unflow.serve.reloads import Reloads
 from unflow.serve.repository import Repository
 from unflow.serve.residency import Residency
@@ -29,28 +27,6 @@ from unflow.serve.settings import Settings
 _TICK = 0.2  # seconds between looks at the board and at the supervisor
 _LAST_ARRIVALS = 0.1  # seconds for connections that were just accepted to send their requests
 _FLUSH = 1  # seconds for the last answers to be written
-_KEEP_ALIVE = 620  # seconds; longer than load balancers keep an idle connection, so that they close it first
-
-
-def http_server(application: Any, **options: Any) -> uvicorn.Server:
-    config = uvicorn.Config(
-        application,
-        http="httptools",
-        ws="none",
-        lifespan="off",
-        interface="asgi3",
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        date_header=False,
-        timeout_keep_alive=_KEEP_ALIVE,
-        **options,
-    )
-    config.load()
-    server = uvicorn.Server(config)
-    server.lifespan = config.lifespan_class(config)
-    return server
 
 
 class Worker:
@@ -68,7 +44,6 @@ class Worker:
             ssl_cert_reqs=ssl.CERT_REQUIRED if settings.tls_client_ca else ssl.CERT_NONE,
         )
         self.http.servers = []
-        self._supervisor = os.getppid()
         self._stop: asyncio.Future[float] = asyncio.get_running_loop().create_future()
         self._jobs: list[asyncio.Task[None]] = []
 
@@ -156,8 +131,9 @@ class Worker:
             self._jobs.append(asyncio.create_task(repeat()))
 
     async def _watch_supervisor(self) -> None:
-        if os.getppid() != self._supervisor:
+        if os.getppid() != self.board.owner:
             self._request_stop(0)
+            self.board.close()
 
     async def _poll_versions(self) -> None:
         self.repository.poll()
@@ -176,7 +152,7 @@ class Worker:
     def _measure(self) -> memory.Reading | None:
         readings = [reading] if (reading := memory.read_cgroup()) else []
         if budget := self.settings.memory_budget:
-            processes = {self._supervisor, os.getpid(), *self.board.read_all("process")}
+            processes = {self.board.owner, os.getpid(), *self.board.read_all("process")}
             readings.append(memory.Reading(budget, memory.proportional_size(processes)))
         return min(readings, key=lambda reading: reading.available, default=None)
 
