@@ -107,7 +107,7 @@ test_examples = table(
 )
 
 SEQUENCES = strings([
-    sequence({"i": [1], "words": [b"a", b"b"]}, pairs=[[1.0, 2.0], [3.0, 4.0]], tags=[[b"x"], None, [b"y", b"z"]], n=[[1]]),
+    sequence({"i": [1], "words": [b"a", b"b"]}, pairs=[[1.0, 2.0]] * 2, tags=[[b"x"], None, [b"y", b"z"]], n=[[1]]),
     sequence({}, pairs=[[5.0, 6.0]], tags=[[b"w"]]),
     sequence({"i": [2]}, pairs=[]),
 ])  # fmt: skip

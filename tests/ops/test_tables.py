@@ -193,6 +193,14 @@ def test_a_table_may_not_read_a_file_outside_the_model(tmp_path):
         unflow.load(tmp_path / "model", backend=BACKENDS[0])(x=[0])
 
 
+def test_a_frozen_graph_fills_its_tables(tmp_path):
+    with tf.Graph().as_default() as graph:
+        tf.identity(static(KEYS, [7, 8, 9, 10], -1)(v1.placeholder(tf.string, name="x"))[0], name="y")
+    (path := tmp_path / "frozen.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    model = unflow.load(path, inputs=["x:0"], outputs=["y:0"], backend=BACKENDS[0])
+    assert model({"x:0": QUERIES})["y:0"].tolist() == [[8, -1], [9, 10]]
+
+
 def test_an_index_lives_only_as_long_as_its_keys():
     keys = strings(KEYS)
     assert lookup.index_of(keys, QUERIES).tolist() == [[1, -1], [2, 3]]

@@ -16,7 +16,7 @@ from unflow.formats.locate import Location, is_inside, locate
 from unflow.formats.schema import Message
 from unflow.formats.tensors import Shape
 from unflow.graph.graph import Graph
-from unflow.graph.node import Tensor
+from unflow.graph.node import Node, Tensor
 
 INIT_SIGNATURE = "__saved_model_init_op"
 INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
@@ -94,7 +94,16 @@ class Source:
             names = next(filter(None, map(self._collected_nodes, INIT_COLLECTIONS)), [])
         if not names and self.location.kind == "meta_graph":
             names = self._collected_nodes("table_initializer")
+        if not names and self.location.kind == "graph_def":
+            names = [node.name for node in self.graph.nodes.values() if self._fills_frozen_table(node)]
         return tuple(Tensor.parse(name).node for name in names)
+
+    def _fills_frozen_table(self, node: Node) -> bool:
+        """A frozen graph keeps the ops that fill its tables, but not the list that names them."""
+        if not node.op.startswith(("InitializeTable", "LookupTableImport")) or node.controls:
+            return False
+        ops = [self.graph.nodes[tensor.node].op for tensor in node.inputs if tensor.node in self.graph.nodes]
+        return len(ops) > 1 and ops[0] in ("HashTable", "HashTableV2") and set(ops[1:]) == {"Const"}
 
     @cached_property
     def assets(self) -> dict[Tensor, Path]:

@@ -50,6 +50,16 @@ def listed(serialized: Array, *, keys: tuple[bytes, ...], types: tuple[DType, ..
     return [part for column, dtype in zip(columns, types) for part in rows.joined(column, dtype)]
 
 
+def lengths(serialized: Array, *, keys: tuple[bytes, ...], dtype: DType) -> Array:
+    """The first half of `listed` for compiled code, which must know the sizes before it has the values."""
+    return np.stack(listed(serialized, keys=keys, types=(dtype,) * len(keys))[1::2])
+
+
+def concatenated(serialized: Array, lengths: Array, ends: Array, *, keys: tuple[bytes, ...], dtype: DType) -> Array:
+    """The second half: the values of one key after another. `ends` is the running sum of `lengths`."""
+    return np.concatenate(listed(serialized, keys=keys, types=(dtype,) * len(keys))[::2])
+
+
 def sequences(serialized: Array, optional: Array, *, keys: tuple[bytes, ...], types: tuple[DType, ...]) -> list[Array]:
     """For each feature list: all values, how many each step has, and how many steps each record has."""
     records = [dict(wire.entries(record, wire.SECOND)) for record in serialized.tolist()]

@@ -35,8 +35,9 @@ def fast_bucket(x: Array, *, buckets: int) -> Array:
     return fingerprint(x) % np.uint64(buckets)
 
 
-def integer_bucket(x: Array, *, buckets: int) -> Array:
-    return fast_bucket(_as_text(x), buckets=buckets)
+def integer_bucket(x: Array, *, buckets: int, key: tuple[int, int] | None = None) -> Array:
+    """The bucket of each integer's decimal digits."""
+    return strong_bucket(_as_text(x), buckets=buckets, key=key) if key else fast_bucket(_as_text(x), buckets=buckets)
 
 
 def _as_text(values: Array) -> Array:

@@ -12,6 +12,7 @@ from unflow.core.errors import InvalidArgumentError
 from unflow.kernels.rows import items, like, shown
 
 ASCII_CLASS = re.compile(rb"\[(?!\^)(?:[^\\\]]|\\[^A-Za-z0-9]|\\[dswtnr])+\]\+?")
+LITERAL = re.compile(rb"[\w\s!\"#%&',/:;<=>@`~-]+")
 REWRITE_PIECE = re.compile(rb"\\(\d)|\\(\\)|([^\\]+)|\\")
 
 
@@ -39,6 +40,9 @@ def full_match(x: Array, pattern: Array) -> Array:
 
 
 def replace(x: Array, pattern: Array, rewrite: Array, *, everywhere: bool) -> Array:
+    if LITERAL.fullmatch(pattern.item()) and b"\\" not in rewrite.item():
+        arguments = pattern.item(), rewrite.item(), -1 if everywhere else 1
+        return like(x, (text.replace(*arguments) for text in items(x)))
     regex = compiled(pattern.item())
     pieces = [
         int(group) if group else escaped or text for group, escaped, text in REWRITE_PIECE.findall(rewrite.item())

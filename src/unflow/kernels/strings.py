@@ -39,6 +39,10 @@ def delete_bytes(x: Array, *, deleted: bytes) -> Array:
     return like(x, (text.translate(None, deleted) for text in items(x)))
 
 
+def map_bytes(x: Array, *, mapping: bytes) -> Array:
+    return like(x, (text.translate(mapping) for text in items(x)))
+
+
 def equal(a: Array, b: Array) -> Array:
     return a == b
 

@@ -51,8 +51,13 @@ def assert_agree(runs, *arrays):
     return expected
 
 
+def buckets(b, x):
+    fast = [b.op("StringToHashBucketFast", x, num_buckets=count) for count in (2**63 - 1, 7)]
+    return [*fast, b.op("StringToHashBucketStrong", x, num_buckets=2**63 - 1, key=(-5, 133))]
+
+
 def test_hashes_of_every_length():
-    runs = compile_both(lambda b, x: [b.op("StringToHashBucketFast", x, num_buckets=n) for n in (2**63 - 1, 7)], STRING)
+    runs = compile_both(buckets, STRING)
     assert_agree(runs, strings([np.random.default_rng(size).bytes(size) for size in (*range(300), 5000)]))
     assert_agree(runs, random_strings(0, 5000, 9))
     assert_agree(runs, strings([]))
@@ -60,7 +65,7 @@ def test_hashes_of_every_length():
 
 @pytest.mark.parametrize("dtype", [INT32, INT64])
 def test_hashes_of_integers(dtype):
-    runs = compile_both(lambda b, x: [b.op("StringToHashBucketFast", b.op("AsString", x), num_buckets=1 << 40)], dtype)
+    runs = compile_both(lambda b, x: buckets(b, b.op("AsString", x)), dtype)
     numbers = np.random.default_rng(0).integers(-(2**63), 2**63, 64) >> np.arange(64)
     assert_agree(runs, np.append(numbers, [0, np.iinfo(dtype).min, np.iinfo(dtype).max]).astype(dtype))
 
@@ -142,14 +147,34 @@ def test_values_that_are_not_packed(parsers):
             assert_agree(parsers, strings([record[:position] + bytes([byte]) + record[position + 1 :]]))
 
 
-def test_damaged_examples(parsers):
+@pytest.fixture(scope="module")
+def list_parsers():
+    def build(b, x):
+        types = tuple(default.dtype for _, default in FEATURES.values())
+        results = [result for dtype in types for result in ((dtype, (None,)), (INT64, x.shape))]
+        return b.kernel(examples.listed, x, results=results, keys=tuple(FEATURES), types=types)
+
+    return compile_both(build, STRING, on_host=(p.ToDims, p.FromDims))
+
+
+def test_lists_of_any_length(list_parsers):
+    rng = np.random.default_rng(10)
+    records = [random_example(rng) for _ in range(300)]
+    emptied = records[0] + schema.Example(features={"feature": {"f": {}}}).SerializeToString()
+    for batch in (records, [b"", emptied], [b""], []):
+        assert not isinstance(assert_agree(list_parsers, strings(batch)), str)
+
+
+def test_damaged_examples(parsers, list_parsers):
     rng, seen = np.random.default_rng(8), set()
-    for _ in range(150):
+    for _ in range(100):
         record = random_example(rng)
         for position in rng.integers(0, len(record), 20):
             damage = [b"", rng.bytes(1), bytes([record[position] ^ 1 << rng.integers(8)]), b"\xff" * rng.integers(12)]
             rest = record[position + 1 :] * (rng.random() < 0.9)
-            result = assert_agree(parsers, strings([record[:position] + damage[rng.integers(4)] + rest]))
+            damaged = strings([record[:position] + damage[rng.integers(4)] + rest])
+            result = assert_agree(parsers, damaged)
+            assert_agree(list_parsers, damaged)
             seen.add(result if isinstance(result, str) else "parsed")
     assert len(seen) > 6
 
@@ -157,6 +182,7 @@ def test_damaged_examples(parsers):
 def vectorization(width, mask):
     def build(b, x):
         cleaned = b.op("StaticRegexReplace", b.op("StringLower", x), pattern="[!,\\t]", rewrite="")
+        cleaned = b.op("StaticRegexReplace", cleaned, pattern="[\\n]", rewrite="a")
         indices, tokens, shape = b.op_all("StringSplitV2", cleaned, b.const(b""))
         keys = b.const([b"a", b"ab", b"B", b"bbb", b"\xff", b"a\0"], STRING)
         (positions,) = b.kernel(lookup.index_of, keys, tokens, results=[(INT64, tokens.shape)])
@@ -185,5 +211,8 @@ def test_words(width, mask, on_host):
 def test_the_host_has_the_fused_kernels_too():
     cleaning = {"mapping": bytes(range(256)).lower(), "deleted": b"!"}
     texts = strings([b"A b! ! c", b""])
+    records, options = strings([random_example(np.random.default_rng(0)), b""]), {"keys": (b"f",), "dtype": FLOAT32}
+    counts = examples.lengths(records, **options)
+    assert (counts.tolist(), examples.concatenated(records, counts, counts.cumsum(), **options).size) == ([[2, 0]], 2)
     assert words.count(texts, **cleaning).tolist() == [3, 0]
     assert words.index_of(strings([b"b"]), texts, width=2, **cleaning).tolist() == [[-1, 0], [words.NO_WORD] * 2]

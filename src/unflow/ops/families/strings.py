@@ -128,9 +128,12 @@ def static_replace(b: Lowering, x: Value, *, pattern: bytes, rewrite: bytes, rep
 @lowers("RegexReplace")
 def replace(b: Lowering, x: Value, pattern: Value, rewrite: Value, *, replace_global: bool) -> Value:
     pattern, rewrite = b.with_rank(pattern, 0), b.with_rank(rewrite, 0)
-    deletes = replace_global and pattern.const is not None and rewrite.const is not None and not b.scalar(rewrite)
-    if deletes and (deleted := regex.ascii_class(b.scalar(pattern))):
-        return each(b, strings.delete_bytes, x, deleted=deleted)
+    known = replace_global and pattern.const is not None and rewrite.const is not None
+    if known and (matched := regex.ascii_class(b.scalar(pattern))):
+        if not (new := b.scalar(rewrite)):
+            return each(b, strings.delete_bytes, x, deleted=matched)
+        if len(new) == 1 and new != b"\\" and not b.scalar(pattern).endswith(b"+"):
+            return each(b, strings.map_bytes, x, mapping=bytes.maketrans(matched, new * len(matched)))
     return each(b, regex.replace, x, pattern, rewrite, everywhere=replace_global)
 
 

@@ -14,13 +14,16 @@ from unflow.backends.native.rules.strings import parts_of, string_of
 from unflow.backends.native.tensors import Tensor
 from unflow.backends.native.text import tables
 from unflow.backends.native.text.farmhash import fingerprint
+from unflow.backends.native.text.siphash import siphash
 from unflow.core.dtypes import BOOL, INT64, STRING, UINT8, UINT64, Array
 from unflow.ir import primitives as p
 from unflow.ir.nodes import Node, Value
 
 MOST_DIGITS = 20  # of an int64, with its sign
 
-ROW_WISE_KERNELS.update(["hashing.fast_bucket", "hashing.integer_bucket", "lookup.index_of", "strings.equal"])
+ROW_WISE_KERNELS.update(
+    ["hashing.fast_bucket", "hashing.strong_bucket", "hashing.integer_bucket", "lookup.index_of", "strings.equal"]
+)
 scalar.CYCLES.update(text=50)
 
 
@@ -53,11 +56,14 @@ def _each(plan: Planner, node: Node, compute: Callable[..., Val], *inputs: Value
 
 
 def _bucket(k: Kernel, node: Node, text: Pointer, length: Val) -> Val:
-    return (k.run(fingerprint(k.target), text, length) % options_of(node)["buckets"]).to(INT64)
+    options = options_of(node)
+    key = [k.const(half, UINT64) for half in options.get("key", ())]
+    hashed = k.run((siphash if key else fingerprint)(k.target), text, length, *key)
+    return (hashed % options["buckets"]).to(INT64)
 
 
-@plans("hashing.fast_bucket")
-def fast_bucket(plan: Planner, node: Node, x: Value) -> Tensor:
+@plans("hashing.fast_bucket", "hashing.strong_bucket")
+def bucket(plan: Planner, node: Node, x: Value) -> Tensor:
     return _each(plan, node, lambda k, string: _bucket(k, node, *parts_of(string)), x)
 
 

@@ -17,7 +17,7 @@ def word(text: Pointer, offset: Int, dtype: DType = UINT64) -> Val:
     return (text + offset).of(dtype).load().to(UINT64)
 
 
-def _rotated(x: Val, bits: int) -> Val:
+def rotated(x: Val, bits: int) -> Val:
     return x >> bits | x << 64 - bits
 
 
@@ -39,7 +39,7 @@ def fingerprint(target: Target) -> Routine:
         k.ret(k.run(_long(target), text, length))
     with k.when(length >= 8):
         first, last = word(text, 0) + K2, word(text, length - 8)
-        k.ret(_paired(_rotated(last, 37) * factor + first, (_rotated(first, 25) + last) * factor, factor))
+        k.ret(_paired(rotated(last, 37) * factor + first, (rotated(first, 25) + last) * factor, factor))
     with k.when(length >= 4):
         k.ret(_paired(size + (word(text, 0, UINT32) << 3), word(text, length - 4, UINT32), factor))
     with k.when(length > 0):
@@ -58,8 +58,8 @@ def _long(target: Target) -> Routine:
     factor = length.to(UINT64) * 2 + K2
 
     def of_four(a: Val, b: Val, c: Val, d: Val, salt: Number) -> tuple[Val, Val]:
-        partial = _rotated(a + b, 43) + _rotated(c, 30) + d
-        return partial, _paired(partial, a + _rotated(b + salt, 18) + c, factor)
+        partial = rotated(a + b, 43) + rotated(c, 30) + d
+        return partial, _paired(partial, a + rotated(b + salt, 18) + c, factor)
 
     first = word(text, 0) * k.select(length > 32, k.const(K2, UINT64), K1)
     partial, whole = of_four(first, word(text, 8), word(text, length - 8) * factor, word(text, length - 16) * K2, K2)
@@ -86,13 +86,13 @@ def _blocks(k: Code, text: Pointer, length: Val) -> Val:
 
 def _absorbed(block: Pointer, state: list[Val], factor: Number, weight: int) -> list[Val]:
     x, y, z, v0, v1, w0, w1 = state
-    x = _rotated(x + y + v0 + word(block, 8), 37) * factor ^ w1 * weight
-    y = _rotated(y + v1 + word(block, 48), 42) * factor + v0 * weight + word(block, 40)
-    z = _rotated(z + w0, 33) * factor
+    x = rotated(x + y + v0 + word(block, 8), 37) * factor ^ w1 * weight
+    y = rotated(y + v1 + word(block, 48), 42) * factor + v0 * weight + word(block, 40)
+    z = rotated(z + w0, 33) * factor
     return [z, y, x, *_half(block, v1 * factor, x + w0), *_half(block + 32, z + w1, y + word(block, 16))]
 
 
 def _half(block: Pointer, a: Val, b: Val) -> tuple[Val, Val]:
     a, last = a + word(block, 0), word(block, 24)
     total = a + word(block, 8) + word(block, 16)
-    return total + last, _rotated(b + a + last, 21) + _rotated(total, 44) + a
+    return total + last, rotated(b + a + last, 21) + rotated(total, 44) + a

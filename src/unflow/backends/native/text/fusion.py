@@ -12,16 +12,20 @@ from typing import Any
 import numpy as np
 
 from unflow.backends.native.text.elements import options_of
-from unflow.core.dtypes import BOOL, INT64, STRING
+from unflow.backends.native.text.records import is_usual
+from unflow.core.dtypes import BOOL, INT64, STRING, DType
+from unflow.ir import dims
 from unflow.ir import primitives as p
 from unflow.ir.builder import Builder
+from unflow.ir.dims import Size
 from unflow.ir.nodes import Function, Node, Value
 from unflow.ir.primitives.elementwise import only_element
 from unflow.ir.rebuild import Rebuilder
 from unflow.ir.types import DimsType
-from unflow.kernels import hashing, strings, words
+from unflow.kernels import examples, hashing, strings, words
 
-BYTEWISE = ("strings.lower", "strings.upper", "strings.delete_bytes")
+BYTEWISE = ("strings.lower", "strings.upper", "strings.delete_bytes", "strings.map_bytes")
+BUCKETS = ("hashing.fast_bucket", "hashing.strong_bucket")
 NEVER_FAIL = {"select", "equal", "not_equal", "less", "less_equal", "add", "sub", "mul", "and", "or", "not"}
 PLAIN_DECIMAL = {"flag": b"", "width": -1, "precision": -1, "style": b"d"}
 DEEPEST = 32
@@ -64,7 +68,7 @@ def _cleaning(texts: Value) -> tuple[Value, dict[str, Any]]:
 class _Padded:
     """Recomputes functions of a split's words on a padded matrix of them."""
 
-    def __init__(self, b: Builder, texts: Value, cleaning: dict[str, Any], tokens: Value, width: Any) -> None:
+    def __init__(self, b: Builder, texts: Value, cleaning: dict[str, Any], tokens: Value, width: Size) -> None:
         self.b, self.texts, self.cleaning, self.tokens, self.width = b, texts, cleaning, tokens, width
         self.done: dict[Value, Value] = {}
         self.absent: Value | None = None
@@ -125,14 +129,37 @@ class _Fuser(Rebuilder):
                 return [self._padded_words(node)]
             except Unfit:
                 pass
-        elif name == "hashing.fast_bucket" and (number := _made_by(node.inputs[0], "numerals.as_string")):
+        elif name in BUCKETS and (number := _made_by(node.inputs[0], "numerals.as_string")):
             if options_of(number) == PLAIN_DECIMAL and number.inputs[0].dtype.kind == "i":
                 x = self.new(number.inputs[0])
                 return b.kernel(hashing.integer_bucket, x, results=[node.output.type], **options_of(node))
+        elif name == "examples.listed" and is_usual(**options_of(node)):
+            return self._lists(node, inputs[0], **options_of(node))
         elif _compares_strings(node):
             (same,) = b.kernel(strings.equal, *inputs, results=[(BOOL, node.output.shape)])
             return [same if primitive == p.Elementwise("equal") else ~same]
         return super().visit(node, inputs)
+
+    def _lists(self, node: Node, records: Value, keys: tuple[bytes, ...], types: tuple[DType, ...]) -> list[Value]:
+        """Native code counts the values, the host learns the sizes, and native code reads the values."""
+        b, results = self.b, list(node.outputs)
+        for dtype in dict.fromkeys(types):
+            chosen = [index for index, its in enumerate(types) if its == dtype]
+            options: Any = {"keys": tuple(keys[index] for index in chosen), "dtype": dtype}
+            sizes = [node.outputs[2 * index].size for index in chosen]
+            (counts,) = b.kernel(examples.lengths, records, results=[(INT64, (len(chosen), records.size))], **options)
+            self._define(sizes, b.reduce("sum", counts, [1]))
+            ends = b.reshape(b.emit(p.Cumulate("sum", 0), b.reshape(counts, (counts.size,))), counts.shape)
+            flat = [(dtype, (dims.total(sizes),))]
+            (values,) = b.kernel(examples.concatenated, records, counts, ends, results=flat, **options)
+            for row, (index, part) in enumerate(zip(chosen, b.split(values, 0, sizes))):
+                results[2 * index : 2 * index + 2] = part, b.pick(counts, 0, row)
+        return results
+
+    def _define(self, sizes: Sequence[Size], numbers: Value) -> None:
+        """Gives their values to symbols that a replaced node defined."""
+        node = Node(p.ToDims(), (numbers,), (), self.b.origin)
+        self.b.append(node, (DimsType(tuple(sizes)),), dims.symbols_of(sizes))
 
     def _padded_words(self, node: Node) -> Value:
         b, result = self.b, node.output
@@ -145,11 +172,10 @@ class _Fuser(Rebuilder):
         fits = height == texts.size and wanted.const is not None and wanted.const[0] < 0
         if not fits or not _looks_up(values, split.outputs[1], {}):
             raise Unfit
-        texts = b.reshape(self.new(texts), (height,))
+        texts = self.new(texts)
         if node.defines:
             (counts,) = b.kernel(words.count, texts, results=[(INT64, (height,))], **cleaning)
-            longest = b.maximum(b.reduce("max", counts, keep=True), 0)
-            b.append(Node(p.ToDims(), (longest,), (), b.origin), (DimsType((width,)),), node.defines)
+            self._define([width], b.maximum(b.reduce("max", counts, keep=True), 0))
         padded = _Padded(b, texts, cleaning, split.outputs[1], width)
         computed = padded.of(values)
         assert padded.absent is not None

@@ -30,6 +30,7 @@ ROW_WISE_KERNELS.update(["words.count", "words.index_of"])
 def _texts(plan: Planner, k: Kernel, node: Node) -> Iterator[tuple[Val, Pointer, Val, Pointer]]:
     """Each text's row, bytes and length, and what each byte becomes."""
     options, texts = options_of(node), operand(plan, node.inputs[-1])
+    texts = texts.reshaped([texts.size]) or plan.copy(texts).as_shape([texts.size])
     becomes = [bytes([code]).translate(options["mapping"], options["deleted"]) for code in range(256)]
     classes = plan.constant(np.array([SPACE if x.isspace() else x[0] if x else DELETED for x in becomes], np.int16))
     with k.tasks(texts.size) as (row,):
@@ -38,7 +39,7 @@ def _texts(plan: Planner, k: Kernel, node: Node) -> Iterator[tuple[Val, Pointer,
 
 @plans("words.count")
 def count(plan: Planner, node: Node, texts: Value) -> Tensor:
-    counts, k = plan.buffer(INT64, texts.shape), plan.kernel()
+    counts, k = plan.buffer(INT64, [texts.size]), plan.kernel()
     with _texts(plan, k, node) as (row, text, length, classes):
         total, inside = k.variable(0), k.variable(0)
         with k.loop(0, length) as position:
