@@ -96,9 +96,9 @@ def tanh(x: Val) -> Val:
 def _erfc_of_size(size: Val) -> Val:
     k = size.code
     size = k.min(size, 10)
-    t, square = 2 / (size + 2), size * size
-    # Squaring loses bits that the exponential would magnify, so they go in apart.
-    return t * exp_nonpositive(-square) * exp(polynomial(t, ERFC) - k.fma(size, size, -square))
+    # The exponential would magnify the rounding of a square, so it gets the square of twelve bits, which is exact.
+    t, coarse = 2 / (size + 2), (size.view(INT32) & -4096).view(FLOAT32)
+    return t * exp_nonpositive(-coarse * coarse) * exp(k.fma(coarse - size, coarse + size, polynomial(t, ERFC)))
 
 
 def erf(x: Val) -> Val:
