@@ -8,7 +8,6 @@ Each case runs in a process of its own, under a cap on memory and time. Its seed
 from __future__ import annotations
 
 import argparse
-import importlib
 import os
 import random
 import resource
@@ -145,17 +144,15 @@ def try_case(model: Path, seed: int, backend: str, scratch: Path) -> str:
     copy = scratch / location.graph_file.name
     how = damage(copy, random.Random(seed))
     try:
-        results = call(copy, backend)
+        call(copy, backend)
     except unflow.UnflowError:
         return "error"
-    if how != "weight":
-        return "result"
-    np.testing.assert_equal(results, call(model, backend), "a flipped bit in a weight went unnoticed")
-    return "unread weight"
+    assert how != "weight", "a flipped bit in a weight went unnoticed"
+    return "result"
 
 
 def isolated(model: Path, seed: int, backend: str) -> str:
-    outcomes = ["result", "error", "unread weight", "FAULT"]
+    outcomes = ["result", "error", "FAULT"]
     with tempfile.TemporaryDirectory() as scratch:
         if (child := os.fork()) == 0:
             outcome = "FAULT"
@@ -184,7 +181,6 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as cache:  # one call here imports the compiler for all the cases
         os.environ["UNFLOW_CACHE_DIR"] = cache
         call(Path(__file__).parents[1] / "examples/wine/model", options.backend)
-    importlib.import_module("numpy.testing")
     seeds = range(options.first, options.first + options.count)
     counts = Counter(isolated(options.models[seed % len(options.models)], seed, options.backend) for seed in seeds)
     print(", ".join(f"{count} {outcome}" for outcome, count in counts.most_common()))

@@ -42,11 +42,12 @@ def copy(tmp_path):
     return shutil.copytree(WINE, tmp_path / "model")
 
 
-def test_a_flipped_weight_is_caught_after_a_cached_run(copy):
+@pytest.mark.parametrize("position", [100, -1], ids=["a weight", "a tensor that no signature reads"])
+def test_a_flipped_bit_is_caught_after_a_cached_run(copy, position):
     unflow.load(copy, backend="numpy").default.compile()
     shard = copy / "variables/variables.data-00000-of-00001"
     data = bytearray(shard.read_bytes())
-    data[100] ^= 1
+    data[position] ^= 1
     shard.write_bytes(data)
     with pytest.raises(unflow.UnflowError, match="checksum"):
         unflow.load(copy, backend="numpy").default.compile()

@@ -139,6 +139,11 @@ def test_a_later_file_fills_a_vector_in_the_same_order(run, tmp_path):
     assert run("a.csv", "a,b,c\n1,2,3\n", tmp_path / "b.csv", "--signature=vector") == [{"X": [1, 2, 3]}] * 2
 
 
+def test_a_cell_that_spells_an_inputs_name_is_no_header(run):
+    assert run("a.csv", ",text\n0,text\n1,text\n", "--signature=text") == [{"TEXT": "text"}] * 2
+    assert run("a.csv", "a,b,c,axis\n1,2,3,y\n1,2,3,x\n", "--signature=vector") == [{"X": [1, 2, 3]}] * 2
+
+
 def test_one_column_may_hold_separators(run):
     assert run("a.csv", "Text\nwell, yes; no\n", "--signature=text") == [{"TEXT": "well, yes; no"}]
     assert "may be a header or data" in run.error("a.csv", "good\nbad\n", "--signature=text")

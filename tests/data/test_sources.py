@@ -162,7 +162,7 @@ def test_lines_of_text(run):
         given = lines[1:] if name == "-" else lines
         options = ["--format=lines"] * (name == "-")
         assert [row["TEXT"] for row in run(name, "\r\n".join(given), "--signature=text", *options)] == given
-    assert run("-", "good\nbad\n", "--signature=text") == [{"TEXT": "good"}, {"TEXT": "bad"}]
+    assert run("-", "[CLS] good\nbad\n", "--signature=text") == [{"TEXT": "[CLS] good"}, {"TEXT": "bad"}]
 
 
 @pytest.mark.parametrize("compression", ["", "GZIP"])

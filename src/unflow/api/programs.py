@@ -95,6 +95,10 @@ class Programs:
 
 def _describe(frontend: Frontend) -> tuple[Any, bool]:
     frontend.stored  # noqa: B018  # a damaged checkpoint fails the load, not the first call
+    if frontend.source.restore and frontend.source.checkpoint:
+        from unflow.formats.checkpoint import Checkpoint
+
+        Checkpoint(frontend.source.checkpoint).verify()
     return (frontend.signatures,), not frontend.may_need_users_ops
 
 

@@ -171,7 +171,7 @@ def _is_short_and_fixed(shape: tuple[int | None, ...] | None) -> bool:
 
 def _with_progress(results: Iterator[Results]) -> Iterator[Results]:
     rows = 0
-    with click.progressbar(length=1000, file=sys.stderr, item_show_func=lambda _: f"{rows:,} rows") as bar:
+    with click.progressbar(range(1000), file=sys.stderr, item_show_func=lambda _: f"{rows:,} rows") as bar:
         for result in results:
             rows += result.rows
             bar.update(max(0, int(result.progress * 1000) - bar.pos))

@@ -84,7 +84,7 @@ def _tables(streams: dict[str, _Stream], name: str, request: Request) -> Iterato
 
 def _columns(arrays: dict[str, Array]) -> dict[str, Array]:
     """The fields of a structured array are columns."""
-    columns = {}
+    columns: dict[str, Array] = {}
     for key, array in arrays.items():
         columns |= {name: array[name] for name in array.dtype.names} if array.dtype.names else {key: array}
     return columns

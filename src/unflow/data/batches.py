@@ -153,7 +153,7 @@ class _Batcher:
                     feeds[name] = tensor(table.columns[match.columns[0]], match.field)
                 except CellError:
                     return None
-                if not fits(feeds[name].shape, spec.shape):
+                if not fits(feeds[name].shape, spec.shape if spec.strict else spec.shape and (None,) * len(spec.shape)):
                     return None
         kept = {name: _as_column(table.columns[column]) for name, column in plan.kept.items()}
         lengths = {len(value) for name, value in feeds.items() if name in self._batched and value.ndim}

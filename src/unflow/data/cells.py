@@ -132,7 +132,8 @@ def _nested(item: Any, field: Field) -> Array:
             parts = re.split(rb"\s*[,;]\s+|[\s;]+", text.strip(b"[] "))
             item = parts[0].split(b",") if len(parts) == 1 and (field.size or 0) > 1 else parts
             item = item[0] if len(item) == 1 else item
-    shape, items = [], [item]
+    shape: list[int] = []
+    items = [item]
     while items and all(type(item) is list for item in items):
         if len(set(map(len, items))) > 1 or len(shape) == MAX_RANK:
             raise CellError(0, "its lists differ in length, or are nested too deeply")

@@ -45,9 +45,10 @@ def find_header(lines: list[str], source: str, request: Request) -> Header:
     given = request.options.header_row
     best, most = None, (0, 0)
     for separator, rows in readings.items():
-        for row in rows:
-            score = len(wanted.intersection(map(fold, row.cells))), len(row.filled)
-            if given in (None, row.number) and score[0] and score > most:
+        for index, row in enumerate(rows):
+            score = len(wanted.intersection(map(fold, row.cells))), len(row.filled) + (not row.cells[0])
+            is_data = given is None and score[0] == 1 and _continues_table(rows, index)
+            if given in (None, row.number) and score[0] and score > most and not is_data:
                 best, most = (separator, row), score
     if best:
         return _header(*best)
@@ -64,6 +65,14 @@ def find_header(lines: list[str], source: str, request: Request) -> Header:
                 return _header(separator, row)
         raise InvalidArgumentError(f"row {given} of {source} is empty, or not among its first {SAMPLE_LINES} lines")
     return _headerless(separator, rows, rows[0]) if given == 0 else _guess(separator, rows, source, request)
+
+
+def _continues_table(rows: list[_Row], index: int) -> bool:
+    """Whether the row lies straight under one like it, so that a cell that spells a name may do so by chance."""
+    row, above = rows[index], rows[index - 1]
+    is_under_title = index == 1 and len(row.cells) == 1
+    is_alike = len(above.cells) == len(row.cells) and len(above.filled) >= len(row.filled)
+    return above.number == row.number - 1 and is_alike and not is_under_title
 
 
 def _parse(lines: list[str], separator: str) -> list[_Row]:

@@ -7,6 +7,7 @@ import os
 import wave
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -41,7 +42,9 @@ def read_media(path: Path, request: Request) -> Iterator[Table]:
     step = request.options.batch_size or _DECODED_AT_ONCE
     for start in range(0, len(names), step):
         part = names[start : start + step]
-        cells = [(root / name).read_bytes() if field.is_text else decoder.decode(root / name) for name in part]
+        cells: list[Any] = [
+            (root / name).read_bytes() if field.is_text else decoder.decode(root / name) for name in part
+        ]
         labels = objects([os.fsencode(name) for name in part])
         if decoder.has_batch_axis or request.features:
             table = Table(str(root), {column: objects(cells), "file": labels}, part, "file", keep=["file"])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gzip
 import io
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -27,6 +28,7 @@ from unflow.formats.tables import ArrowColumns, ColumnNames, fold, objects
 STDIN = "-"
 _TEXT_SUFFIXES = {".csv": "csv", ".tsv": "csv", ".tab": "csv", ".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 _MAGIC = {b"\x93NUMPY": "npy", b"PK\x03\x04": "npz", b"PAR1\x15": "parquet"}
+_JSON_TEXT = re.compile(r'[\s\[{]*("|$)')
 _SPREADSHEETS = (".xls", ".xlsx", ".xlsm", ".ods", ".numbers")
 
 
@@ -98,7 +100,7 @@ def _read_text(lines: Iterator[str], name: str, kind: str | None, suffix: str, r
     lines = chain(("\n" for _ in range(blank)), [first], lines)
     field = only_required(request.fields)
     takes_text = field is not None and field.is_text
-    if not kind and first.lstrip()[0] in "{[" and not (takes_text and suffix == ".txt"):
+    if not kind and first.lstrip()[0] in "{[" and (not takes_text or (suffix != ".txt" and _JSON_TEXT.match(first))):
         kind = "json"
     if not kind and takes_text and not request.options.mapping and request.options.header_row is None:
         cells = {fold(cell.strip('" ')) for cell in first.translate({9: ",", 59: ","}).split(",")}

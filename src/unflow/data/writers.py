@@ -187,7 +187,7 @@ def write_npz(results: Iterable[Results], file: IO[bytes]) -> None:
     """An array's header holds its final size, so the parts wait in temporary files."""
     with ExitStack() as stack:
         spools: dict[str, _Spool] = {}
-        is_whole = []
+        is_whole: list[bool] = []
         for result in results:
             spools = spools or {
                 name: _Spool(name, stack.enter_context(tempfile.TemporaryFile())) for name in result.columns

@@ -75,7 +75,7 @@ class _PandasColumns(_Columns):
         plain = isinstance(series.dtype, np.dtype) and series.dtype != object
         if plain or not series.hasnans:
             return series.to_numpy()
-        return np.where(series.isna().to_numpy(), None, series.to_numpy(object))  # type: ignore[call-overload]
+        return series.astype(object).to_numpy(na_value=None)
 
 
 class ArrowColumns(_Columns):
