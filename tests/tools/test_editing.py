@@ -184,3 +184,11 @@ def test_an_input_that_the_graph_can_compute_stays_optional(in_tensorflow, tmp_p
     unflow.edit(tmp_path / "a", signature="serving_default").save(tmp_path / "b")
     results = in_tensorflow(tmp_path / "b", {"text": [b"2"]}, {"number": [5]})
     assert [result["y"].tolist() for result in results] == [[6], [15]]
+
+
+def test_a_widened_input_is_not_held_to_its_old_shape(in_tensorflow, tmp_path):
+    module = tf.Module()
+    module.f = tf.function(lambda x: {"n": tf.raw_ops.Shape(input=x + 1)}, input_signature=[tf.TensorSpec([1, 2])])
+    tf.saved_model.save(module, str(tmp_path / "a"), module.f)
+    unflow.edit(tmp_path / "a").set_shapes({"x": [None, 2]}).save(tmp_path / "b")
+    assert in_tensorflow(tmp_path / "b", {"x": np.zeros((3, 2))})["n"].tolist() == [3, 2]

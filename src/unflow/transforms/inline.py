@@ -109,7 +109,7 @@ def tidy(graph: Graph, fetches: Iterable[Tensor], targets: Iterable[str], fed: C
         if not node.controls and node.op in ("Const", "NoOp", "Identity", "IdentityN"):
             if all(tensor.node in idle for tensor in node.inputs):
                 idle.add(node.name)
-            if node.op == "IdentityN" or (node.op == "Identity" and nodes[node.inputs[0].node].op == "Const"):
+            if node.op == "IdentityN" or [nodes[tensor.node].op for tensor in node.inputs] == ["Const"]:
                 ports = {Tensor(node.name, port): source for port, source in enumerate(node.inputs)}
                 bypassed.update((port, source) for port, source in ports.items() if port not in fed)
     return graph.with_nodes(nodes.values())

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from unflow.core.errors import InvalidArgumentError
 from unflow.formats.tensors import Shape
-from unflow.graph import Graph, Node, Tensor
+from unflow.graph import Function, Graph, Node, Tensor
 from unflow.graph.order import PLACEHOLDERS, needed
 from unflow.transforms.wiring import Names, forward
 
@@ -52,7 +52,7 @@ def placeholder(graph: Graph, name: str, enum: int, shape: Shape = None) -> Node
 
 def shaped(graph: Graph, shapes: Mapping[Tensor, Shape]) -> Graph:
     """The graph with these shapes on its placeholders."""
-    nodes = dict(graph.nodes)
+    nodes, is_widened = dict(graph.nodes), False
     for tensor, shape in shapes.items():
         node = nodes.get(tensor.node)
         if node is None or node.op not in (*PLACEHOLDERS, "PlaceholderWithDefault"):
@@ -61,7 +61,30 @@ def shaped(graph: Graph, shapes: Mapping[Tensor, Shape]) -> Graph:
         if old is not None and shape is not None and not _compatible(old, shape):
             raise node.error(f"has the shape {list(old)}, which {list(shape)} contradicts", InvalidArgumentError)
         nodes[node.name] = node.with_attrs({"shape": shape}, without=["_output_shapes"])
-    return graph.with_nodes(nodes.values())
+        is_widened |= old is not None and (
+            shape is None or any(a is not None and b is None for a, b in zip(old, shape))
+        )
+    graph = graph.with_nodes(nodes.values())
+    return _without_recorded_shapes(graph) if is_widened else graph
+
+
+def _without_recorded_shapes(graph: Graph) -> Graph:
+    """TensorFlow trusts the shapes noted on nodes and functions, and folds them into constants."""
+
+    def plain(node: Node) -> Node:
+        notes = ["_output_shapes", *["output_shapes"] * node.op.endswith(("If", "Case", "While"))]
+        return node.with_attrs({}, without=notes) if any(note in node.proto.attr for note in notes) else node
+
+    library = graph.functions.copy()
+    for name, function in graph.functions.items():
+        if not function.is_template:
+            arguments = [
+                (tensor.node, enum) for tensor, enum in zip(function.argument_tensors, function.argument_types)
+            ]
+            results = list(zip(function.results, function.result_types))
+            body = map(plain, function.nodes.values())
+            library.add(Function.create(library, name, arguments, body, results, function.control_results))
+    return graph.with_nodes(map(plain, graph.nodes.values()), library)
 
 
 def _compatible(old: tuple[int | None, ...], new: tuple[int | None, ...]) -> bool:

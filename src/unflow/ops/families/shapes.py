@@ -54,7 +54,8 @@ def reshape(b: Lowering, x: Value, shape: Value) -> Value:
     if shape.rank > 1:
         raise InvalidArgumentError(f"the new shape must be a vector, got {shape.type}")
     sizes = b.dims(shape)
-    if x.tensor_type.known_shape is None and dims.is_static(sizes) and 0 not in sizes:
+    # Only a 0 beside a -1 needs the old sizes themselves.
+    if x.tensor_type.known_shape is None and sum(not isinstance(size, int) or size < 1 for size in sizes) <= 1:
         (x,) = b.kernel(kernels.flatten, x, results=[(x.dtype, [None])])
     if -1 in sizes:
         free: list[Size] = [int(size == -1) for size in sizes]
@@ -95,7 +96,9 @@ def transpose(b: Lowering, x: Value, perm: Value, *, op: str) -> Value:
 
 @lowers("BroadcastTo")
 def broadcast_to(b: Lowering, x: Value, shape: Value) -> Value:
-    return b.broadcast_to(x, sizes_in(b, shape))
+    result = b.broadcast_to(x, sizes_in(b, shape))
+    kept = [size if isinstance(size, int) and size != 1 else None for size in x.shape]
+    return b.with_shape(result, [None] * (result.rank - x.rank) + kept)
 
 
 def _broadcast(b: Lowering, *shapes: Shape) -> Shape:
