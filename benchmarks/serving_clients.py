@@ -3,7 +3,7 @@
     python -m benchmarks.serving_clients CASE...
 
 A case is a folder with `case.json` and `data.npz`, as the conformance suite and the zoo keep them. Needs curl and the
-package tensorflow-serving-api, and the conformance suite's `cases.py` on PYTHONPATH. Everything stays on loopback.
+package tensorflow-serving-api. Everything stays on loopback.
 """
 
 import base64
@@ -14,7 +14,6 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from cases import load_case, mismatch
 from tensorflow_serving.apis import (
     classification_pb2,
     get_model_metadata_pb2,
@@ -25,6 +24,7 @@ from tensorflow_serving.apis import (
     regression_pb2,
 )
 
+from benchmarks.cases import load_case, mismatch
 from tests.serve.harness import Server
 
 

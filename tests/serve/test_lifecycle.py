@@ -18,6 +18,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from tests.serve.harness import Server, config_text, listens, make_certificate, until
 from unflow.formats.tensors import from_array
 from unflow.serve.config import kind
+from unflow.serve.memory import PROC
 
 ONE = {"x": from_array(np.ones(1, np.float32))}
 
@@ -63,7 +64,8 @@ def test_no_request_fails_across_new_versions_and_a_reload(publish, tmp_path):
 
 def test_workers_share_a_reload_and_their_metrics_and_a_dead_one_is_replaced(publish, saved, tmp_path):
     base, other = publish("times2", tmp_path / "m/1"), publish("times3", tmp_path / "n/1")
-    with Server(base, "--workers=2", "--enable_reload_rpc", f"--model_root={tmp_path}") as server:
+    cold = {"UNFLOW_CACHE_DIR": str(tmp_path / "cache")}
+    with Server(base, "--workers=2", "--enable_reload_rpc", f"--model_root={tmp_path}", environment=cold) as server:
 
         def reload(**models):
             config = text_format.Parse(config_text(**models), kind("ModelServerConfig")())
@@ -74,6 +76,10 @@ def test_workers_share_a_reload_and_their_metrics_and_a_dead_one_is_replaced(pub
             return re.findall(r'request_count\{model_name="n",status="OK"\} (\d+)', text)
 
         until(lambda: len(server.events("Serving")) == 2)
+        if PROC.is_dir():
+            maps = [(PROC / str(event["pid"]) / "maps").read_text() for event in server.events("Serving")]
+            first, second = (set(re.findall(r"(\d+) +\S+\.entry", text)) for text in maps)  # the files' inodes
+            assert first and first == second
         assert reload(n=saved) == "PERMISSION_DENIED"
         assert reload(m=(base, 'version_labels { key: "new" value: 2 }')) == "FAILED_PRECONDITION"
         assert reload(n=other) == "OK"

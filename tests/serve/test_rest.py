@@ -1,5 +1,6 @@
 import gzip
 import json
+import socket
 
 import numpy as np
 import pytest
@@ -187,6 +188,12 @@ def test_gzip_and_the_size_limit(server):
     assert send(gzip.compress(fits + b" ")).status == send(fits + b" ", "identity").status == 429
     assert send(iter([fits, b" "]), "identity").status == 429
     assert send(b"plain").status == send(gzip.compress(fits)[:-20]).status == send(b"{}", "br").status == 400
+
+
+def test_headers_that_never_end_are_refused(server):
+    with socket.create_connection(("127.0.0.1", server.port), 60) as connection:
+        connection.sendall(b"GET /livez HTTP/1.1\r\nLong: ".ljust(2**20 + 1, b"a"))
+        assert connection.recv(100).startswith(b"HTTP/1.1 400")
 
 
 def test_cors(server):

@@ -11,7 +11,7 @@ from unflow.core.errors import UnflowError
 from unflow.core.quantities import parse_duration, parse_size
 
 
-class Parsed(click.ParamType):
+class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only in newer releases
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
         self.name, self.parse = name, parse
 

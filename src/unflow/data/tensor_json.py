@@ -18,7 +18,14 @@ from unflow.core.limits import MAX_RANK
 if TYPE_CHECKING:
     from unflow.core.specs import TensorSpec
 
-_ACCEPTED = {"f": {float, int}, "V": {float, int}, "i": {int}, "u": {int}, "b": {bool}, "O": {str, dict}}
+_ACCEPTED: dict[str, set[type]] = {
+    "f": {float, int},
+    "V": {float, int},
+    "i": {int},
+    "u": {int},
+    "b": {bool},
+    "O": {str, dict},
+}
 _TOKEN_NAMES = {
     float: "a fractional number",
     int: "an integer",

@@ -8,6 +8,7 @@ from typing import Any
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+_MAX_HEAD = 2**20
 _KEEP_ALIVE = 620  # seconds; longer than load balancers keep an idle connection, so that they close it first
 
 
@@ -33,7 +34,17 @@ def http_server(application: Any, **options: Any) -> uvicorn.Server:
 
 
 class _Protocol(HttpToolsProtocol):
-    def connection_made(self, transport: Any) -> None:  # type: ignore[override]
+    _unfinished: tuple[Any, int] = (None, 0)  # a request whose head has not ended, and about how long it is
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self.cycle is None or self.cycle.scope is not self.scope:  # httptools has no limit of its own
+            scope, size = self._unfinished
+            self._unfinished = self.scope, len(data) + (size if scope is self.scope else 0)
+            if self._unfinished[1] > _MAX_HEAD:
+                self.send_400_response("The request's headers are too large.")
+
+    def connection_made(self, transport: Any) -> None:
         joining: Any = _JoiningTransport(transport)
         super().connection_made(joining)
 

@@ -58,7 +58,7 @@ class _ArrayReader:
             if len(node) > 64:  # each look-up is a scan
                 raise ValueError("too many keys")
             self.punctuation.append(b"{")
-            members = {}
+            members: dict[str, Any] = {}
             for key in node:
                 if key in members:
                     raise ValueError("a repeated key")

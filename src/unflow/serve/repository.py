@@ -231,7 +231,7 @@ class Repository:
             version.note = "not in memory; it loads on its first request"
             return
         if self.serving:
-            async with self._compiling:
+            async with self._compiling, self.residency.turn(path):
                 await compile_apart(path, self.settings.load_options)
         await self.residency.load(version)
 

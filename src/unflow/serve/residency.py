@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from pathlib import Path
 from typing import Any
 
 from unflow.core.quantities import format_size
@@ -17,12 +19,14 @@ from unflow.serve.servable import Servable
 from unflow.serve.settings import CRITICAL, Settings
 from unflow.serve.versions import Version
 
+Turn = Callable[[Path], AbstractAsyncContextManager[Any]]
+
 _ROOM_WAIT = 5  # seconds that a load waits for busy models to fall idle
 
 
 class Residency:
-    def __init__(self, settings: Settings, measure: Callable[[], Reading | None]) -> None:
-        self.settings = settings
+    def __init__(self, settings: Settings, measure: Callable[[], Reading | None], turn: Turn = nullcontext) -> None:
+        self.settings, self.turn = settings, turn
         self.executor = Executor(settings.request_threads, settings.max_queued_requests)
         self.pressure = memory.Pressure(
             settings.eviction_hard,
@@ -39,7 +43,7 @@ class Residency:
 
     async def load(self, version: Version) -> None:
         path, settings = version.files.path, self.settings
-        async with self._loading:
+        async with self.turn(path), self._loading:
             await self._admit(version)
             start, outcome = time.monotonic(), "fail"
             try:

@@ -34,6 +34,7 @@ class RpcApi:
         self._repository, self._reloads, self._settings = repository, reloads, repository.settings
         self._health = health.aio.HealthServicer()
         options = {"grpc.max_receive_message_length": _MAX_MESSAGE, "grpc.max_send_message_length": _MAX_MESSAGE}
+        options["grpc.so_reuseport"] = int(self._settings.workers > 1)
         self.server = grpc.aio.server(options=list((options | dict(self._settings.grpc_channel_arguments)).items()))
         methods = {
             "Predict": self._inference("Predict", inference.predict),

@@ -32,7 +32,7 @@ _FLUSH = 1  # seconds for the last answers to be written
 class Worker:
     def __init__(self, settings: Settings, listener: socket.socket | None, board: Board, slot: int) -> None:
         self.settings, self.listener, self.board, self.slot = settings, listener, board, slot
-        self.repository = Repository(Residency(settings, self._measure))
+        self.repository = Repository(Residency(settings, self._measure, board.turn))
         self.reloads = Reloads(self.repository, board, slot)
         self.rest = RestApi(self.repository, self._metrics_text)
         self.rpc = RpcApi(self.repository, self.reloads)
@@ -55,7 +55,7 @@ class Worker:
         gc.freeze()  # collections then skip the libraries
         self.board.write(f"process-{self.slot}", os.getpid())
         self._every(_TICK, self._watch_supervisor)
-        starting = asyncio.create_task(self._start())
+        starting: asyncio.Future[Any] = asyncio.create_task(self._start())
         await asyncio.wait([starting, self._stop], return_when=asyncio.FIRST_COMPLETED)
         if starting.done():
             starting.result()
@@ -87,7 +87,10 @@ class Worker:
         except RuntimeError:
             raise ServingError("UNAVAILABLE", f"cannot serve gRPC on {' and '.join(addresses)}") from None
         if self.listener:
-            await self.http.startup([self.listener])
+            try:
+                await self.http.startup([self.listener])
+            except OSError as error:  # another process took the port while the models were loading
+                raise ServingError("UNAVAILABLE", f"cannot listen on port {settings.rest_api_port}: {error}") from None
         places = [f"gRPC on {address}" for address in addresses]
         places += [f"REST on {settings.address(settings.rest_api_port)}"] if self.listener else []
         logs.event("Serving", f"serving {' and '.join(places)}")
