@@ -12,6 +12,7 @@ from tensorflow.compiler.xla import xla_data_pb2 as numbers
 from tests.oracle import BACKENDS, Traced, assert_same, case, compiled, covers, execute, floats, ints, lower, table
 from unflow.core.errors import InvalidArgumentError, InvalidModelError, UnsupportedError
 from unflow.ir import primitives as p
+from unflow.passes.loops import simplify_loops
 
 F, i32 = tf.float32, np.int32
 x, image, kernel = floats(3, 4, 5), floats(2, 7, 6, 4), floats(3, 2, 4, 6)
@@ -142,6 +143,13 @@ def test_a_module_gives_tensorflows_results(function, arrays, shapes):
     for backend in BACKENDS:
         for position, result in enumerate(execute(compiled(program, backend), arguments)):
             assert_same(result, expected[position].numpy(), where=f"result {position} on {backend}")
+
+
+def test_a_scan_has_its_input_products_batched_and_copies_no_buffer():
+    program, _ = lowered(as_op(recurrence, [x], ["b, t, 5"]), [x])
+    (scan,) = [node for node in simplify_loops(program).nodes if node.regions]
+    kinds = [type(node.primitive) for node in scan.regions[0].nodes]
+    assert (type(scan.primitive), kinds.count(p.MatMul), kinds.count(p.Scatter)) == (p.Scan, 1, 0)
 
 
 def test_a_module_for_several_platforms_runs_as_on_a_cpu():

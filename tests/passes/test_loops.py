@@ -5,25 +5,26 @@ import tensorflow as tf
 import tf_keras
 from tf_keras.src.layers.rnn import legacy_cells
 
-from tests.ops.test_lists import version_1
+from tests.ops.test_lists import nested_gradient, version_1
 from tests.oracle import Traced, assert_same, case, check, execute, floats, ints, lower
 from unflow.core.errors import InvalidArgumentError
 from unflow.ir import primitives as p
 from unflow.ir.containers import ListType
 from unflow.ir.verify import verify
 from unflow.passes.loops import simplify_loops
+from unflow.passes.loops.buffers import lists_as_buffers
 
 F = tf.float32
 i32, rows, weights = np.int32, floats(4, 2, 3), floats(3, 3)
 mask = np.array([[1, 1, 0, 1], [1, 0, 0, 0]], bool)
 
 
-def simplified(row):
+def simplified(row, then=lambda function: function):
     """The function after the pass, whose results or error have been compared with TensorFlow's."""
     traced = Traced(row, modes=("dynamic", "static"))
     patterns = [(None,) * min(array.ndim, 2) + array.shape[2:] for array in traced.feeds.values()]
     function, arguments = lower(traced.frontend(), traced.feeds, patterns)
-    verify(function := simplify_loops(function))
+    verify(function := then(simplify_loops(function)))
     expected = traced.expected()
     assert isinstance(expected, Exception) == row.raises
     if row.raises:
@@ -39,9 +40,13 @@ def count(function, kind):
     return sum(isinstance(node.primitive, kind) for node in function.walk())
 
 
+def has_lists(function):
+    return any(isinstance(value.type, ListType) for node in function.walk() for value in node.outputs)
+
+
 def scans(function):
     assert not count(function, p.While)
-    assert not any(isinstance(value.type, ListType) for node in function.walk() for value in node.outputs)
+    assert not has_lists(function)
     return [node for node in function.walk() if isinstance(node.primitive, p.Scan)]
 
 
@@ -137,7 +142,7 @@ def unshaped():
     ],
 )
 def test_counted_loops_keep_their_results_and_errors(row):
-    assert scans(simplified(row)) is not None
+    scans(simplified(row))
 
 
 def doubtful(x, y, index, n):
@@ -167,3 +172,45 @@ def test_what_is_recorded_for_gradients_is_dropped():
 
     (scan,) = scans(simplified(case(forward_only, rows)))
     assert len(scan.outputs) == 1
+
+
+@tf.function
+def by_hand(x, first, extra):
+    h = tf.zeros_like(x[:, 0])
+    for t in tf.range(first, tf.shape(x)[1] + extra):
+        h = tf.tanh(x[:, t] @ weights + h @ -weights) + tf.slice(x, [0, tf.abs(t) // 2, 0], [-1, 1, 3])[:, 0]
+    return h
+
+
+def test_a_slice_at_the_counter_is_a_row():
+    (scan,) = scans(simplified(case(by_hand, floats(2, 4, 3), -2, 0)))
+    assert (count(scan.regions[0], p.MatMul), count(scan.regions[0], p.ToDims)) == (1, 0)
+    simplified(case(by_hand, floats(2, 4, 3), 0, 1).failing())
+
+
+def test_a_read_that_cannot_work_fails_only_in_its_branch():
+    def guarded(flag, x):
+        items = tf.TensorArray(F, 2).unstack(tf.ensure_shape(x, [2]))
+        return tf.cond(flag, lambda: items.read(2), lambda: items.read(1))
+
+    simplified(case(guarded, np.False_, floats(2)))
+    simplified(case(guarded, np.True_, floats(2)).failing())
+
+
+def decode(x, grows):
+    def body(i, total, written):
+        total += tf.reshape(tf.cond(i > 0, lambda: written.read(i - 1), lambda: tf.abs(x)), tf.shape(x))
+        return i + 1, total, written.write(i, total)
+
+    written = tf.TensorArray(F, 0 if grows else 9, dynamic_size=grows, clear_after_read=False)
+    return tf.while_loop(lambda i, total, _: tf.reduce_sum(total) < 30, body, (0, x * 0, written))[2].stack()
+
+
+@pytest.mark.parametrize("row", [case(decode, floats(3), False), case(decode, floats(3), True)])
+def test_the_remaining_lists_become_buffers_for_export(row):
+    assert has_lists(simplified(row))
+    assert not has_lists(simplified(row, lists_as_buffers))
+
+
+def test_buffers_keep_the_meaning_of_gradient_stacks():
+    simplified(case(version_1(nested_gradient), floats(3)), lists_as_buffers)

@@ -11,7 +11,7 @@ import numpy as np
 
 from unflow.core import dtypes
 from unflow.core.dtypes import Array, DType
-from unflow.core.errors import LimitError
+from unflow.core.errors import InvalidArgumentError, LimitError
 from unflow.core.limits import MAX_RANK
 from unflow.ir import dims
 from unflow.ir.dims import Atom, Dim, Size
@@ -119,13 +119,16 @@ class Emitter:
 
     def copy(self, node: Node, inputs: Sequence[Value], regions: Sequence[Function] = ()) -> tuple[Value, ...]:
         """Another function's node on new inputs. It keeps its types, and so the symbols that it defines."""
-        if isinstance(check := node.primitive, Require):
-            self.require(check.condition, check.message, *check.details)
-            return ()
         types = tuple(value.type for value in node.outputs)
-        if node.defines:
-            return self.append(Node(node.primitive, tuple(inputs), tuple(regions), self.origin), types, node.defines)
-        return self._make(node.primitive, tuple(inputs), tuple(regions), types)
+        try:
+            if isinstance(check := node.primitive, Require):
+                self.require(check.condition, check.message, *check.details)
+                return ()
+            if not node.defines:
+                return self._make(node.primitive, tuple(inputs), tuple(regions), types)
+        except (InvalidArgumentError, IndexError):
+            pass  # the node may be in a branch, so only a run that gets there fails
+        return self.append(Node(node.primitive, tuple(inputs), tuple(regions), self.origin), types, node.defines)
 
     def _make(
         self, primitive: Primitive, inputs: tuple[Value, ...], regions: tuple[Function, ...], types: tuple[Type, ...]

@@ -55,15 +55,12 @@ def read_module(data: bytes) -> dict[str, Block]:
         context.enable_multithreading(False)
         reader.hlo.register_dialect(context)
         require("jaxlib.mlir.dialects.sdy", "xla").register_dialect(context)
-        complaints: list[str] = []
-        context.attach_diagnostic_handler(lambda diagnostic: not complaints.append(diagnostic.message))  # type: ignore[func-returns-value]
         try:
             module = reader.hlo.deserialize_portable_artifact(context, data)
-        except (ValueError, RuntimeError, reader.ir.MLIRError) as error:
-            reason = complaints[0] if complaints else error
-            raise InvalidModelError(f"the StableHLO module is damaged, or newer than jaxlib: {reason}") from None
-        functions = (op.operation for op in module.body.operations if op.operation.name == "func.func")
-        return {op.attributes["sym_name"].value: block for op in functions for block in reader.blocks(op)}
+            functions = (op.operation for op in module.body.operations if op.operation.name == "func.func")
+            return {op.attributes["sym_name"].value: block for op in functions for block in reader.blocks(op)}
+        except (ValueError, RuntimeError, TypeError, KeyError, reader.ir.MLIRError) as error:
+            raise InvalidModelError(f"the StableHLO module is damaged, or newer than jaxlib: {error}") from None
 
 
 class _Reader:
@@ -80,9 +77,16 @@ class _Reader:
         )
 
     def operation(self, op: Any) -> Operation:
-        attrs = {name: self.attribute(op.attributes[name]) for name in op.attributes}
-        inputs = tuple(self.numbers[value] for value in op.operands)
-        return Operation(op.name, inputs, self.declare(op.results), attrs, self.blocks(op))
+        inputs, outputs = tuple(self.numbers[value] for value in op.operands), self.declare(op.results)
+        made = next(iter(outputs.values()), None)
+        if op.name == "stablehlo.constant" and made and made.dtype.kind in "Vc":
+            # The bindings give bfloat16 and complex numbers only as text.
+            elements = _parsed(op.get_asm(use_local_scope=True, assume_verified=True), made.dtype)
+            shape: Any = made.shape
+            attrs = {"value": np.broadcast_to(elements[0], shape) if elements.size == 1 else elements.reshape(shape)}
+        else:
+            attrs = {name: self.attribute(op.attributes[name]) for name in op.attributes}
+        return Operation(op.name, inputs, outputs, attrs, self.blocks(op))
 
     def declare(self, values: Any) -> dict[int, Declared | None]:
         return {self.numbers.setdefault(value, len(self.numbers)): self.type(value.type) for value in values}
@@ -120,16 +124,14 @@ class _Reader:
         assert declared is not None
         shape: Any = declared.shape
         check_tensor_size(shape, declared.dtype.itemsize)
-        is_plain = declared.dtype.kind not in "Vc"  # the bindings give bfloat16 and complex numbers only as text
-        if not attr.is_splat:
-            return (np.array(attr, declared.dtype) if is_plain else _parsed(str(attr), declared.dtype)).reshape(shape)
-        element = np.array(attr.get_splat_value().value) if is_plain else _parsed(str(attr), declared.dtype)[0]
-        return np.broadcast_to(element.astype(declared.dtype), shape)
+        if attr.is_splat:
+            return np.broadcast_to(np.array(attr.get_splat_value().value).astype(declared.dtype), shape)
+        return np.array(attr, declared.dtype).reshape(shape)
 
 
 def _parsed(text: str, dtype: DType) -> Array:
     """`dense<"0x...">` has the bytes. Otherwise each number is a decimal, or its bits in hexadecimal."""
-    content, real = text[len("dense<") : text.rindex("> :")], dtypes.real_part(dtype)
+    content, real = text.partition("dense<")[2].partition(">")[0], dtypes.real_part(dtype)
     if content.startswith('"'):
         return np.frombuffer(bytes.fromhex(content[3:-1]), dtype)
     numbers = [

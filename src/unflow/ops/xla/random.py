@@ -13,7 +13,7 @@ from unflow.ops.lowering import Lowering
 
 
 def random_bits(b: Lowering, state: Value, shape: Shape, dtype: DType, is_philox: bool) -> list[Value]:
-    """The next state and the bits. A state is the key and the counter; one of two words has the key as its high half."""
+    """The next state, and the bits. A state is a key and a counter, whose high half may be the key again."""
     if not is_philox or state.dtype != UINT64 or not dtypes.is_integer(dtype):
         raise UnsupportedError("only Philox bits are supported, as integers")
     words, count = int(b.with_rank(state, 1).size), dims.product(shape)

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from unflow.core import dtypes
+from unflow.core.errors import InvalidArgumentError
 from unflow.ir import dims
 from unflow.ir import primitives as p
 from unflow.ir.builder import Builder
 from unflow.ir.dims import Size
 from unflow.ir.nodes import Function, Node, Value
 from unflow.ir.rebuild import Rebuilder
-from unflow.passes.loops.invariants import Replayer, hoist
+from unflow.ir.types import TensorType
+from unflow.passes.loops.invariants import CHECKS, Replayer, hoist
 
 ANY_LEADING_AXES = (p.Cast, p.CheckIndex, p.Softmax, p.Normalize)
 MOVES = (p.Reshape, p.Transpose, p.Slice, p.BroadcastTo, p.Concat)
@@ -19,8 +21,9 @@ PRODUCTS = (p.MatMul, p.Conv)
 
 
 def _from_rows(scan: p.Scan, body: Function) -> set[Value]:
-    """The values that come from the step's rows alone, through nodes that can take all steps at once."""
-    found = set(body.parameters[1 + scan.carried :])
+    """The values that come from the step and its rows alone, through nodes that can take all steps at once."""
+    found = {body.parameters[0], *body.parameters[1 + scan.carried :]}
+    has_checks = any(isinstance(node.primitive, CHECKS) for node in body.nodes)  # that an index might rely on
     inside = {*body.parameters, *(value for node in body.nodes for value in node.outputs)}
     for node in body.nodes:
         primitive, varies = node.primitive, [value in inside for value in node.inputs]
@@ -30,7 +33,11 @@ def _from_rows(scan: p.Scan, body: Function) -> set[Value]:
             isinstance(primitive, (p.Elementwise, p.Reduce, *ANY_LEADING_AXES, *MOVES))
             or (isinstance(primitive, p.Conv) and not varies[1])
             or (isinstance(primitive, p.MatMul) and not varies[1] and node.inputs[1].rank == 2)
-            or (primitive == p.Take(0) and not varies[0] and node.inputs[1].made_by(p.CheckIndex))
+            or (
+                isinstance(primitive, p.Take)
+                and not varies[0]
+                and (not has_checks or node.inputs[1].made_by(p.CheckIndex))
+            )
         ):
             found.add(node.output)
     return found
@@ -80,7 +87,7 @@ def _for_all_steps(b: Builder, node: Node, batched: dict[Value, Value], steps: S
     elif isinstance(primitive, p.Reduce):
         x = b.emit(primitive.replace(axes=tuple(axis + 1 for axis in primitive.axes)), x)
     elif isinstance(primitive, p.Take):
-        x = b.take(x, batched[node.inputs[1]])
+        x = b.move_axis(b.take(x, batched[node.inputs[1]], primitive.axis), primitive.axis, 0)
     elif isinstance(primitive, PRODUCTS):
         kept = first.shape[1:] if isinstance(primitive, p.Conv) else first.shape[-1:]
         x = b.emit(primitive, b.reshape(x, (steps * dims.product(first.shape[: -len(kept)]), *kept)), node.inputs[1])
@@ -130,6 +137,28 @@ def _share_carried(b: Builder, body: Function, initial: Sequence[Value]) -> tupl
         marks = list(zip(leaders, shared.results))
 
 
+def _scan_with_buffers(b: Builder, scan: p.Scan, inputs: Sequence[Value], body: Function) -> list[Value]:
+    """A carried tensor of which each step only writes one row gets them all afterwards, instead of a copy a step."""
+    users, results = body.users(), list(body.results)
+    writes: dict[int, Node] = {}
+    for position, (buffer, result) in enumerate(zip(body.parameters[1 : 1 + scan.carried], results)):
+        if (node := result.node) and result.made_by(p.Scatter) and node.inputs[0] is buffer:
+            only = users[buffer] == [node] and users[result] == [None] and node.inputs[2].shape[1:] == buffer.shape[1:]
+            if only and node.inputs[1].shape == node.inputs[2].shape[:1] == (1,) and buffer.shape[0] == scan.length:
+                writes[position], results[position] = node, buffer
+    if writes:
+        rows = [value for node in writes.values() for value in node.inputs[1:]]
+        body = Replayer(b).region(Function(body.parameters, body.binds, body.nodes, (*results, *rows)))
+        stacks = (TensorType(row.dtype, (scan.length, *row.shape)) for row in rows)
+        scan = scan.replace(results=(*scan.results, *stacks))
+    made = b.emit_all(scan, *inputs, regions=[body])
+    outputs, stacked = list(made[: len(results)]), iter(made[len(results) :])
+    for position, node in writes.items():
+        indices, updates = (b.squeeze(next(stacked), [1]) for _ in range(2))
+        outputs[position] = b.emit(node.primitive, inputs[position], indices, updates)
+    return outputs
+
+
 class _Batcher(Rebuilder):
     def __init__(self) -> None:
         super().__init__()
@@ -171,16 +200,19 @@ class _Batcher(Rebuilder):
 
     def _batch(self, node: Node, scan: p.Scan, inputs: Sequence[Value], body: Function) -> list[Value]:
         b, first = self.b, 1 + scan.carried
-        batched = dict(zip(body.parameters[first:], inputs[scan.carried :]))
-        chosen = _chosen(scan, body)
-        for inner in chosen:
-            b.origin = inner.origin
-            batched[inner.output] = _for_all_steps(b, inner, batched, scan.length)
+        given = dict(zip(body.parameters[first:], inputs[scan.carried :]))
+        batched, chosen = {body.parameters[0]: b.iota(scan.length, dtypes.INT32), **given}, _chosen(scan, body)
+        try:
+            for inner in chosen:
+                b.origin = inner.origin
+                given[inner.output] = batched[inner.output] = _for_all_steps(b, inner, batched, scan.length)
+        except InvalidArgumentError:  # a step is sure to fail, which is for the run to find
+            return list(b.copy(node, inputs, [body]))
         b.origin, moved = node.origin, set(chosen)
         rest = [inner for inner in body.nodes if inner not in moved]
-        body = Replayer(b).region(Function((*body.parameters[:first], *batched), body.binds, rest, body.results))
-        rows = dict(zip(body.parameters[first:], batched.values()))
-        outputs = list(b.copy(node, [*inputs[: scan.carried], *rows.values()], [body]))
+        body = Replayer(b).region(Function((*body.parameters[:first], *given), body.binds, rest, body.results))
+        rows = dict(zip(body.parameters[first:], given.values()))
+        outputs = _scan_with_buffers(b, scan, [*inputs[: scan.carried], *rows.values()], body)
         ends = dict(zip(body.results[: scan.carried], outputs))
         for position, row in enumerate(body.results[scan.carried :], scan.carried):
             outputs[position] = rows.get(row, outputs[position])

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from contextlib import suppress
 
 from unflow.core import dtypes
+from unflow.core.errors import InvalidArgumentError
 from unflow.ir import dims
 from unflow.ir import primitives as p
 from unflow.ir.builder import Builder
@@ -31,9 +33,9 @@ class _Reader(Rebuilder):
             and node.output.is_ranked
             and not node.defines
         ):
-            value = _read(self.b, read, read.item.shape, *inputs)
-            if value is not None:
-                return [self.b.reshape(value, node.output.shape)]
+            with suppress(InvalidArgumentError):  # a read that is sure to fail stays, for the run that gets there
+                if (value := _read(self.b, read, read.item.shape, *inputs)) is not None:
+                    return [self.b.reshape(value, node.output.shape)]
         return super().visit(node, inputs)
 
 
