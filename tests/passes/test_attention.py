@@ -33,6 +33,13 @@ def test_attention_without_heads():
     assert steps(function) == "Reshape Reshape Attention Reshape"
 
 
+def test_attention_with_a_softmax_that_is_spelled_out():
+    def body(b, q, k, v):
+        return p.Softmax().decompose(b, q @ flip(b, k)) @ v
+
+    assert steps(rewritten(body, *HEADS)) == "Attention"
+
+
 def test_heads_merged_with_the_batch():
     def body(b, q, k, v, mask):
         n, heads, rows, _ = q.shape

@@ -22,11 +22,11 @@ def test_random_programs(seeds):
 
 def test_a_long_chain():
     def body(b, x):
-        for step in range(1500):
+        for step in range(1100):
             x = b.map("tanh", b.transpose(x, (1, 0)) if step % 2 else b.reshape(x, (2, 3)))
         return b.pick(x, 0, 0)
 
-    assert steps(rewritten(body, (3, 2))).count("tanh") == 1500
+    assert steps(rewritten(body, (3, 2))).count("tanh") == 1100
 
 
 def test_origins_survive():

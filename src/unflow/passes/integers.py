@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from unflow.core import dtypes
@@ -37,7 +39,7 @@ def rounding_by_block(b: Rewriting, y: Value) -> Value | None:
     return b.emit(p.FakeQuantize((), len(axes)), x)
 
 
-def _grid_of(x: Value, steps: int = MAX_STEPS) -> tuple[float, ...]:
+def _grid_of(x: Value, steps: int = MAX_STEPS) -> tuple[Any, ...]:
     """A grid that every element is on, or none."""
     primitive = primitive_of(x)
     if isinstance(primitive, p.FakeQuantize):
@@ -60,7 +62,11 @@ def integer_product(b: Rewriting, y: Value) -> Value | None:
         return None
     if not (found := as_integers(weights.const.reshape(-1, weights.const.shape[-1]))):
         return None
-    primitive = p.QuantizedConv(*conv.attrs[:4], grid) if conv else p.QuantizedMatMul(grid)
+    primitive = (
+        p.QuantizedConv(conv.size, conv.strides, conv.dilations, conv.padding, grid)
+        if conv
+        else p.QuantizedMatMul(grid)
+    )
     whole = b.const(found[0].reshape(weights.const.shape))
     return b.emit(primitive, x.inputs[0] if rounding else x, whole, b.const(found[1]))
 

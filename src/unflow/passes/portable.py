@@ -21,7 +21,9 @@ recognize = rewriter(
     windows.blocks_into_dilation,
     integers.rounding_by_block,
 )
-simplify = rewriter(*cleanup.RULES, *affine.SPELLINGS, *layout.RULES, *layers.RULES, *windows.RULES, *affine.MERGES)
+simplify = rewriter(
+    *cleanup.RULES, *affine.SPELLINGS, *layout.RULES, *layers.RULES, attention, *windows.RULES, *affine.MERGES
+)
 # On its own, so that weights are copied once however many steps followed them.
 fold_weights = rewriter(*affine.INTO_WEIGHTS)
 

@@ -160,7 +160,7 @@ class _Job:
 
         self.made_up = True
         try:
-            made = [random_feeds(self.signature, seed=seed) for seed in range(MADE_UP_SAMPLES)]
+            made: list[Feeds] = [random_feeds(self.signature, seed=seed) for seed in range(MADE_UP_SAMPLES)]
             self.tuning, self.judging = made[::2], made[1::2]
             self.wanted  # noqa: B018
         except UnflowError as error:

@@ -103,7 +103,7 @@ class _Opening(Lowering):
         attrs = {"dtype": original.output_types[tensor.port], "shape": shape}
         node = Node.create(self.library, tensor.node, "PlaceholderWithDefault" if default else "Placeholder", (), attrs)
         outer, self.origin = self.origin, Origin(node.name, node.op)
-        type = TensorType(spec.dtype, shape) if _is_plain(attrs["dtype"]) else Opaque(False)
+        type = TensorType(spec.dtype, shape) if _is_plain(original.output_types[tensor.port]) else Opaque(False)
         value = self.emit(Foreign((type,), node), *default)
         self.origin = outer
         return value
@@ -143,7 +143,7 @@ class _Opening(Lowering):
 
     def _foreign(self, node: Node, inputs: list[Value]) -> list[Value]:
         assert self.origin is not None and node.signature is not None
-        found = self.types.get(self.origin) or [None] * len(node.output_types)
+        found: Sequence[Type | None] = self.types.get(self.origin) or [None] * len(node.output_types)
         references = [port.is_ref for port in node.signature.outputs for _ in range(node.length_of(port))]
         results: list[Type] = []
         for enum, is_reference, type in zip(node.output_types, references, found):

@@ -86,8 +86,8 @@ class Raiser:
         results = [self.tensor(value) for value in function.results]
         for position, name in enumerate(names, inputs):
             attrs = {"T": self._type_of(results[position])}
-            node = Node.create(self.library, self._free_name(name), "Identity", [results[position]], attrs, effects)
-            self.nodes[node.name], results[position] = node, Tensor(node.name)
+            output = Node.create(self.library, self._free_name(name), "Identity", [results[position]], attrs, effects)
+            self.nodes[output.name], results[position] = output, Tensor(output.name)
         return results
 
     def _writes(self, primitive: object) -> bool:
@@ -227,7 +227,7 @@ class Raiser:
 
 def digest(array: Array) -> object:
     """Equal for equal arrays."""
-    content = tuple(array.flat) if array.dtype.hasobject else xxhash.xxh3_128_digest(array.ravel().view(np.uint8))
+    content = tuple(array.flat) if array.dtype.hasobject else xxhash.xxh3_128_digest(array.ravel().view(np.uint8).data)
     return array.dtype, array.shape, content
 
 

@@ -36,14 +36,14 @@ class _OfIntegers:
         return super().evaluate(*(array.astype(INT32) for array in arrays))  # type: ignore[misc]
 
 
-class IntegerMatMul(_OfIntegers, p.MatMul):  # type: ignore[misc]
+class IntegerMatMul(_OfIntegers, p.MatMul):
     dot: tuple[Any, ...]
 
 
-class IntegerConv(_OfIntegers, p.Conv):  # type: ignore[misc]
+class IntegerConv(_OfIntegers, p.Conv):
     """Every tap is inside the image."""
 
-    dot: tuple[Any, ...]
+    dot: tuple[Any, ...] = ()
 
 
 class _Splitter(Rebuilder):
@@ -81,7 +81,7 @@ class _Splitter(Rebuilder):
         b, dot = self.b, self.dot
         axes = x.rank - 1 if isinstance(primitive, p.QuantizedConv) else 1
         if primitive.grid:
-            grid = Grid(*primitive.grid)  # type: ignore[arg-type]
+            grid = Grid(*primitive.grid)
             offset = grid.zero if dot.left == UINT8 else grid.zero - 128 if dot.left == INT8 else 0
             small, factor, flag = self._on_grid(x, grid, offset), scales * grid.step, self._flag(x, axes)
         else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -38,13 +38,13 @@ class Grid(NamedTuple):
         return round((self.high - self.low) * self.inverse) + 1
 
 
-def levels(b: Builder, x: Value, grid: tuple[float, ...], axes: int) -> tuple[Value, Value]:
+def levels(b: Builder, x: Value, grid: tuple[Any, ...], axes: int) -> tuple[Value, Value]:
     """Whole numbers, and the step that takes them back to about x.
 
     Without a grid, each block of the last `axes` axes has its own step, and its largest element has level 127 or -127.
     """
     if grid:
-        at = Grid(*grid)  # type: ignore[arg-type]
+        at = Grid(*grid)
         above = b.clip(x, at.low, at.high) - at.low
         steps = above / at.step if at.divides else above * at.inverse
         return b.map("floor", steps - at.zero + 0.5), b.const(at.step, x.dtype)
@@ -56,7 +56,7 @@ def levels(b: Builder, x: Value, grid: tuple[float, ...], axes: int) -> tuple[Va
 class FakeQuantize(Composite):
     """The nearest point of a `Grid`. With none, see `levels`."""
 
-    grid: tuple[float, ...]
+    grid: tuple[Any, ...]
     axes: int = 0
 
     def infer(self, x: TensorType) -> TensorType:
@@ -73,7 +73,7 @@ class QuantizedMatMul(Composite):
     The grid has at most 256 points. With none, each row of x has its own step.
     """
 
-    grid: tuple[float, ...]
+    grid: tuple[Any, ...]
 
     def infer(self, x: TensorType, weights: TensorType, scales: TensorType) -> TensorType:
         return MatMul().infer(x, weights.with_dtype(x.dtype))
@@ -88,7 +88,7 @@ class QuantizedMatMul(Composite):
 class QuantizedConv(Windowed, Composite):
     """As `QuantizedMatMul`, for a convolution without groups. With no grid, each image has its own step."""
 
-    grid: tuple[float, ...]
+    grid: tuple[Any, ...]
 
     @property
     def conv(self) -> Conv:
