@@ -7,8 +7,8 @@ import tensorflow as tf
 from PIL import Image
 
 from tests.oracle import case, ints, raw, strings, table
-from unflow.core.errors import LimitError
-from unflow.kernels import jpeg, png
+from unflow.core.errors import LimitError, UnflowError
+from unflow.kernels import images, jpeg, png
 
 PIXELS = ints(21, 27, 4, dtype=np.uint8, high=256)
 DEEP = ints(5, 6, 4, dtype=np.uint16, high=65536)
@@ -116,3 +116,20 @@ def test_a_small_file_cannot_claim_a_huge_image():
     at = data.index(b"\xff\xc0") + 5
     with pytest.raises(LimitError, match="pixels"):
         jpeg.decode(data[:at] + struct.pack(">HH", 60000, 60000) + data[at + 4 :], 3)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "GIF", "BMP", "WebP"])
+def test_a_damaged_file_gives_an_image_or_an_error_of_ours(kind):
+    data = np.frombuffer(saved(picture(pixels=PIXELS[:9, :9]), kind).item(), np.uint8)
+    options = {"formats": (kind,), "channels": 0, "dtype": np.uint8, "frames": "first"}
+    generator, refused = np.random.default_rng(0), 0
+    for _ in range(150):
+        damaged = data[: generator.integers(len(data) * 3)].copy()
+        damaged[generator.integers(len(damaged) or 1, size=min(len(damaged), 3))] = generator.choice([0, 1, 17, 255])
+        try:
+            pixels = images.decode(strings(damaged.tobytes()), **options, ratio=1, smooth=True, fast=True)
+            assert pixels.dtype == np.uint8
+        except UnflowError:
+            refused += 1
+    assert refused > 10

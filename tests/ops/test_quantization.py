@@ -142,3 +142,38 @@ test_eight_bit = table(
 def test_the_retired_op_is_its_second_version_with_attributes():
     result = retired("QuantizeAndDequantize", [X], range_given=True, input_min=-1.0, input_max=2.0)
     assert_same(result, raw.QuantizeAndDequantizeV2(input=X, input_min=-1, input_max=2, range_given=True).numpy())
+
+
+def affine(prefix, axis=-1, bits=8, scale=0.07):
+    """The operands and attributes that say what a tensor's codes mean."""
+    scales, zeros = (scale, 3) if axis == -1 else ([scale, scale * 2, 0.25], [-5, 0, 9])
+    given = {"scales": scales, "zero_points": zeros, "quantization_axis": axis}
+    given |= {"quantization_min_val": -(1 << bits - 1), "quantization_max_val": (1 << bits - 1) - 1}
+    return {prefix + key: value for key, value in given.items()}
+
+
+def uniform_cases(axis):
+    narrow, wide = codes(5, 3, dtype=np.int8), WIDE[:15].reshape(5, 3)
+    left, right, output = affine("lhs_"), affine("rhs_", axis, scale=0.5), affine("output_", axis, 32, 0.013)
+    coarse = affine("output_", axis, scale=1000.1)
+    terms = affine("lhs_", axis, 32) | affine("rhs_", axis, 32, 0.5)
+    return [
+        case(raw.UniformQuantize, input=X, Tout=tf.qint8, **affine("", axis)),
+        quantized(lambda x: raw.UniformDequantize(input=x, Tout=tf.float32, **affine("", axis)), narrow),
+        quantized(lambda x: raw.UniformRequantize(input=x, Tout=tf.qint8, **affine("input_", -1, 32), **coarse), wide),
+        quantized(lambda x, y: raw.UniformQuantizedAdd(lhs=x, rhs=y, **terms, **output), wide, wide[::-1]),
+        quantized(
+            lambda x, low, high: raw.UniformQuantizedClipByValue(operand=x, min=low, max=high, **affine("", axis, 32)),
+            wide,
+            *(sign * np.abs(wide[0] if axis == 1 else wide[0, 0]) for sign in (-1, 1)),
+        ),
+        quantized(
+            lambda x, y: raw.UniformQuantizedDot(lhs=x, rhs=y, Tout=tf.qint32, **left, **right, **output),
+            narrow.T,
+            narrow,
+        ),
+        quantized(lambda y: raw.UniformQuantizedDotHybrid(lhs=X, rhs=y, Tout=tf.float32, **right), narrow[:3]),
+    ]
+
+
+test_uniform = table(uniform_cases(-1), uniform_cases(1), may_defer=False)

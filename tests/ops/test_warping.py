@@ -27,6 +27,12 @@ test_crop = table(
     crop(owners=(0, 2, 0)).failing(),
     crop(BOXES * np.nan).failing(),
     [case(crop_gradient, floats(3, 3, 4, 2), BOXES, method) for method in ("bilinear", "nearest")],
+    [
+        case(
+            raw.CropAndResizeGradBoxes, grads=floats(3, height, 4, 2), image=IMAGE, boxes=BOXES, box_ind=[1, 0, 1]
+        ).within(1e-4)
+        for height in (1, 3)
+    ],
     may_defer=False,
 )
 

@@ -141,7 +141,8 @@ def draw(images: Array, boxes: Array, colours: Array = DEFAULT_COLOURS) -> Array
     if colours is DEFAULT_COLOURS or not colours.size:
         colours = np.ones((1, 1)) if channels == 1 else DEFAULT_COLOURS
     canvas = images.copy()
-    corners = (boxes.astype(images.dtype).astype(np.float32) * np.float32([height - 1, width - 1] * 2)).astype(np.int64)
+    last = np.array([height - 1, width - 1] * 2, np.float32)
+    corners = (boxes.astype(images.dtype).astype(np.float32) * last).astype(np.int64)
     for image, number in np.ndindex(*boxes.shape[:2]):
         top, left, bottom, right = corners[image, number].tolist()
         if top > bottom or left > right or bottom < 0 or right < 0:

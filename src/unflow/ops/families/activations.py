@@ -9,10 +9,17 @@ from unflow.core.errors import InvalidArgumentError
 from unflow.ir import dims
 from unflow.ir.nodes import Value
 from unflow.ops.lowering import Lowering
-from unflow.ops.registry import lowers
+from unflow.ops.registry import lowers, refuse
 
 SELU_SCALE = 1.0507009873554804934193349852946
 SELU_SCALE_ALPHA = 1.7580993408473768599402175208123
+
+refuse(
+    *(f"{kind}CandidateSampler" for kind in ("All", "Uniform", "LogUniform")),
+    *(f"{kind}UnigramCandidateSampler" for kind in ("Fixed", "Learned", "ThreadUnsafe")),
+    "ComputeAccidentalHits",
+    because="it samples classes for a training loss",
+)
 
 
 @lowers("Relu")

@@ -32,8 +32,10 @@ def beam_search(
     logits, lengths = _operands(b, logits, lengths)
     b.require(1 <= top_paths <= beam_width, "a beam of width {} cannot give {} paths", beam_width, top_paths)
     results = [*(part for part in SPARSE for _ in range(top_paths)), (logits.dtype, [logits.shape[1], top_paths])]
-    options = {"width": beam_width, "paths": top_paths, "merge": merge_repeated}
-    return b.kernel(ctc.beam_search, log_softmax(b, logits), lengths, results=results, **options)
+    odds = log_softmax(b, logits)
+    return b.kernel(
+        ctc.beam_search, odds, lengths, results=results, width=beam_width, paths=top_paths, merge=merge_repeated
+    )
 
 
 @lowers("CTCLoss")

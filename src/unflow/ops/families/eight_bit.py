@@ -85,7 +85,7 @@ def requantize(b: Lowering, x: Value, low: Value, high: Value, *requested: Value
 
 
 def _pair(b: Lowering, x: Value, y: Value, ends: Sequence[Value]) -> tuple[Range, Range]:
-    return _range(b, x, *ends[:2]), _range(b, y, *ends[2:])  # type: ignore[call-arg]
+    return _range(b, x, ends[0], ends[1]), _range(b, y, ends[2], ends[3])
 
 
 @lowers(

@@ -26,7 +26,8 @@ def fractional_pool(
     if len(pooling_ratio) != 4 or pooling_ratio[0] != 1 or pooling_ratio[3] != 1 or not min(pooling_ratio) >= 1:
         raise InvalidArgumentError(f"pooling_ratio {list(pooling_ratio)} may only shrink the height and the width")
     x = b.with_rank(x, 4)
-    size = b.dims(b.cast(b.cast(b.from_dims(x.shape[1:3], INT64), FLOAT32) / np.float32(pooling_ratio[1:3]), INT64))
+    extent = b.cast(b.from_dims(x.shape[1:3], INT64), FLOAT32)
+    size = b.dims(b.cast(extent / b.const(pooling_ratio[1:3], FLOAT32), INT64))
     b.require(dims.nonnegative(dims.minimum(*size) - 1), "pooling leaves nothing of {}", x.shape)
     if deterministic:
         generator = b.const(np.array([0, seed2, seed], np.int64).view(UINT64))

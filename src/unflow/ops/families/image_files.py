@@ -37,7 +37,7 @@ def decode_image(
 ) -> tuple[Value, ...]:  # fmt: skip
     animated = op in ("DecodeGif", "DecodeWebP")
     channels = 3 if op == "DecodeGif" else channels
-    shape = None if expand_animations else [None] * (2 + animated) + [channels or None]
+    shape = None if expand_animations else [*[None] * (2 + animated), channels or None]
     return b.kernel(
         images.decode, b.with_rank(contents, 0), *(b.with_shape(window, [4]) for window in crop),
         results=[(dtype, shape)], formats=FORMATS[op], channels=channels, dtype=dtype,

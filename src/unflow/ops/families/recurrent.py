@@ -21,7 +21,7 @@ CUDNN: dict[str, Any] = {
     "rnn_mode": CUDNN_GATES,
     "input_mode": {"linear_input"},
     "direction": {"unidirectional", "bidirectional"},
-    "ignores": ["seed", "seed2"],
+    "ignores": ["seed", "seed2", "dropout"],
 }
 
 
@@ -92,14 +92,14 @@ def gru_block_cell(
     return [reset, update, candidate, update * (h - candidate) + candidate]
 
 
-@lowers("CudnnRNNCanonicalToParams", "CudnnRNNCanonicalToParamsV2", **CUDNN | {"ignores": ["seed", "seed2", "dropout"]})
+@lowers("CudnnRNNCanonicalToParams", "CudnnRNNCanonicalToParamsV2", **CUDNN)
 def cudnn_pack(
     b: Lowering, layers: Value, units: Value, inputs: Value, weights: Sequence[Value], biases: Sequence[Value]
 ) -> Value:
     return b.concat([b.reshape(part, [part.size]) for part in (*weights, *biases)], 0)
 
 
-@lowers("CudnnRNNParamsSize", **CUDNN | {"ignores": ["seed", "seed2", "dropout"]})
+@lowers("CudnnRNNParamsSize", **CUDNN)
 def cudnn_size(b: Lowering, *sizes: Value, rnn_mode: str, direction: str, S: DType) -> Value:
     layers, units, inputs = map(b.dim, sizes)
     ways = 2 if direction == "bidirectional" else 1

@@ -26,7 +26,7 @@ LEAST_TOTAL = 1000 * float(np.finfo(np.float32).tiny)  # weights that sum to les
 class Taps(NamedTuple):
     """For each result along an axis, the pixels that it reads and their weights: both [size, taps]."""
 
-    index: Value
+    sources: Value
     weights: Value
 
 

@@ -112,6 +112,30 @@ def crop_and_resize_grad_image(
     return b.cast(add_at(b, shape, b.expand(pixels, -1) * shape[3] + b.iota(shape[3]), shares), T)
 
 
+@lowers("CropAndResizeGradBoxes", method={"bilinear"})
+def crop_and_resize_grad_boxes(b: Lowering, gradient: Value, images: Value, boxes: Value, box_index: Value) -> Value:
+    images = b.cast(b.with_rank(images, 4), FLOAT32)
+    gradient = b.with_shape(gradient, (None, None, None, images.shape[3]))
+    crops = _crops(b, images.shape, b.with_shape(boxes, (gradient.shape[0], 4)), box_index, gradient.shape[1:3])
+    gradient = b.select(b.expand(crops.inside, -1), gradient, 0)
+    *rows, down = sampling.between(b, crops.y, images.shape[1])
+    *columns, across = sampling.between(b, crops.x, images.shape[2])
+    top_left, top_right, bottom_left, bottom_right = (
+        b.reduce("sum", _read(b, images, crops.image, y, x) * gradient, [3]) for y in rows for x in columns
+    )
+    slopes = (
+        (1 - across) * (bottom_left - top_left) + across * (bottom_right - top_right),
+        (1 - down) * (top_right - top_left) + down * (bottom_right - bottom_left),
+    )
+    starts, stops = [], []
+    for axis, (slope, size, extent) in enumerate(zip(slopes, gradient.shape[1:], images.shape[1:])):
+        lone = b.from_dims(dims.equal(size, 1), dtypes.BOOL)
+        share = b.select(lone, 0.5, b.iota(size, FLOAT32, 1 - axis) / (size - 1))
+        starts.append(b.reduce("sum", slope * (1 - share), [1, 2]) * (extent - 1))
+        stops.append(b.reduce("sum", slope * share, [1, 2]) * (extent - 1))
+    return b.stack(starts + stops, 1)
+
+
 @lowers(
     "ImageProjectiveTransformV2",
     "ImageProjectiveTransformV3",
