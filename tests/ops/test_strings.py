@@ -21,6 +21,7 @@ test_each_string = table(
         for unit in ("BYTE", "UTF8_CHAR")
     ],
     case(s.substr, strings("thirteen"), np.int32([1, 8, -8]), np.int32([3, 2, 1])),
+    case(s.substr, GRID[1], np.int32(-1), np.int32(-1), unit="UTF8_CHAR").failing(),
     case(s.substr, GRID, np.int32(1), np.int32(1)).failing(),
     case(s.substr, strings(["é"]), np.int32(-2), np.int32(1), unit="UTF8_CHAR").failing(),
     may_defer=False,
@@ -64,7 +65,8 @@ test_split = table(
 )
 
 REWRITES = [
-    (r"[!,\[\]\s]", ""), (r"[a-c]+", ""), (r"[^a-z]", ""), (r"[,o]", " "), (r"[,l]+", " "), ("l", "<br />"), (r"(\w)(x)?", r"\2<\1\\\0>"), (r"l*", "-"), ("", "."),
+    (r"[!,\[\]\s]", ""), (r"[a-c]+", ""), (r"[^a-z]", ""), (r"[,o]", " "), (r"[,l]+", " "), ("l", "<br />"),
+    (r"(\w)(x)?", r"\2<\1\\\0>"), (r"l*", "-"), ("", "."),
     (r"^.|\b", "^"), (r"\p{Han}", "?"), ("o", r"\1"), ("o", r"a\q"),
 ]  # fmt: skip
 

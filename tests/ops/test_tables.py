@@ -87,6 +87,16 @@ DENSE = {"empty_key": np.int64(-1), "value_dtype": tf.float32}
 TWICE = strings(["bb", "é", "", "bb"])
 
 test_mutable = table(
+    case(edited(raw.MutableDenseHashTable, "", **DENSE), NUMBERS[0], floats(2), np.int64([5, 9]), np.float32(9)).like(
+        edited(raw.MutableHashTable, "", key_dtype=tf.int64, value_dtype=tf.float32)
+    ),
+    case(
+        edited(raw.AnonymousMutableDenseHashTable, deleted_key=np.int64(-2), **DENSE),
+        NUMBERS[0],
+        floats(2),
+        NUMBERS[0],
+        np.float32(9),
+    ),
     [
         case(edited(make, **SCALARS), TWICE, floats(4), QUERIES, np.float32(9))
         for make in (raw.MutableHashTableV2, raw.AnonymousMutableHashTable)
@@ -126,7 +136,6 @@ test_mutable = table(
 )
 
 
-@covers("MutableDenseHashTable")
 @pytest.mark.parametrize("anonymous", [False, True])
 def test_tables_keep_their_entries_between_calls(tmp_path, anonymous):
     module = tf.Module()
@@ -158,7 +167,7 @@ def test_tables_keep_their_entries_between_calls(tmp_path, anonymous):
     assert (signatures["count"].stateful, signatures["read"].stateful) == (True, False)
 
 
-@covers("InitializeTableFromTextFile", "InitializeTableFromTextFileV2")
+@covers("InitializeTableFromTextFileV2")
 def test_tables_from_assets(tmp_path):
     (vocabulary := tmp_path / "words.txt").write_bytes("a,4,0.5\r\nbb,-5,1e3\né,6,2".encode())
 
@@ -182,15 +191,31 @@ def test_tables_from_assets(tmp_path):
     check_saved_model(tmp_path / "model", [("serving_default", {"x": strings(["é", "bb", "a,4,0.5", "a", ""])})])
 
 
-def test_a_table_may_not_read_a_file_outside_the_model(tmp_path):
-    (outside := tmp_path / "private.txt").write_text("word\n")
+def save_with_words(tmp_path, as_asset):
+    """A model with a table of a file's lines, and TensorFlow's answer for the keys 1 and 2."""
+    (words := tmp_path / "words.txt").write_text("one\ntwo\n")
     with tf.Graph().as_default(), v1.Session() as session:
         x, handle = v1.placeholder(tf.int64, [None]), raw.HashTable(key_dtype=tf.int64, value_dtype=tf.string)
-        fill = raw.InitializeTableFromTextFile(table_handle=handle, filename=str(outside), key_index=-1, value_index=-2)
+        path = tf.constant(str(words))
+        if as_asset:
+            v1.add_to_collection(v1.GraphKeys.ASSET_FILEPATHS, path)
+        fill = raw.InitializeTableFromTextFile(table_handle=handle, filename=path, key_index=-1, value_index=-2)
         y = raw.LookupTableFind(table_handle=handle, keys=x, default_value="")
         v1.saved_model.simple_save(session, str(tmp_path / "model"), {"x": x}, {"y": y}, legacy_init_op=fill)
+        session.run(fill)
+        return tmp_path / "model", session.run(y, {x: [1, 2]})
+
+
+@covers("InitializeTableFromTextFile")
+def test_a_reference_table_from_an_asset(tmp_path):
+    path, expected = save_with_words(tmp_path, as_asset=True)
+    assert unflow.load(path, backend=BACKENDS[-1])(x=[1, 2])["y"].tolist() == expected.tolist() == [b"two", b""]
+
+
+def test_a_table_may_not_read_a_file_outside_the_model(tmp_path):
+    path, _ = save_with_words(tmp_path, as_asset=False)
     with pytest.raises(unflow.UnflowError, match="not among its own assets"):
-        unflow.load(tmp_path / "model", backend=BACKENDS[0])(x=[0])
+        unflow.load(path, backend=BACKENDS[0])(x=[0])
 
 
 def test_a_frozen_graph_fills_its_tables(tmp_path):

@@ -23,7 +23,8 @@ def fixed(serialized: Array, *defaults: Array, keys: tuple[bytes, ...], sizes: t
 
 
 def _fixed(records: Records, key: bytes, size: int, default: Array) -> Array:
-    fallback, flat = rows.items(default), []
+    fallback = rows.items(default)
+    flat: list[Any] = []
     for record in records:
         feature = record.get(key)
         if not feature and not fallback:
@@ -78,12 +79,3 @@ def padded(values: Array, lengths: Array, fill: Array, *, size: int, key: bytes)
     result = rows.filled((len(lengths), lengths.max(initial=0)), fill, values.dtype)
     result[rows.positions(lengths)] = values
     return result.reshape(len(lengths), result.shape[1] // size, size)
-
-
-def sparse_indices(*lengths: Array) -> tuple[Array, Array]:
-    """The indices and the inner sizes of nested rows, whose lengths come outermost first."""
-    indices = np.arange(len(lengths[0]))[:, None]
-    for level in lengths:
-        row, place = rows.positions(level)
-        indices = np.column_stack([indices[row], place])
-    return indices, np.array([level.max(initial=0) for level in lengths])

@@ -137,7 +137,3 @@ def _product(values: Sequence[Array], lengths: Sequence[Array]) -> tuple[list[Ar
         rest, place = np.divmod(rest, length[row])
         picked.append(column[rows.splits_of(length)[row] + place])
     return picked[::-1], counts
-
-
-def cross_indices(lengths: Array) -> tuple[Array, Array]:
-    return np.stack(rows.positions(lengths), 1), lengths.max(initial=0)

@@ -57,12 +57,9 @@ def _places(partition: Array, kind: str) -> tuple[Array, Array]:
 def to_sparse(values: Array, *splits: Array) -> tuple[Array, Array]:
     """The indices and the dense shape."""
     lengths = _nested_lengths(splits, values)
-    indices = np.arange(len(lengths[0]))[:, None]
-    for axis in range(len(lengths) + values.ndim - 1):
-        level = lengths[axis] if axis < len(lengths) else np.full(len(indices), values.shape[axis - len(lengths) + 1])
-        row, place = rows.positions(level)
-        indices = np.column_stack([indices[row], place])
-    return indices, np.array([len(lengths[0]), *(level.max(initial=0) for level in lengths), *values.shape[1:]])
+    uniform = [np.full(math.prod(values.shape[:axis]), values.shape[axis]) for axis in range(1, values.ndim)]
+    indices, widths = rows.sparse_indices(*lengths, *uniform)
+    return indices, np.array([len(lengths[0]), *widths[: len(lengths)], *values.shape[1:]])
 
 
 def gather(indices: Array, values: Array, *splits: Array) -> list[Array]:

@@ -75,6 +75,10 @@ def positions(lengths: Array) -> tuple[Array, Array]:
     return rows, np.arange(len(rows)) - splits_of(lengths)[rows]
 
 
-def as_sparse(values: Array, lengths: Array) -> tuple[Array, Array, Array]:
-    """The indices, values and shape of a sparse matrix with these rows."""
-    return np.stack(positions(lengths), 1), values, np.array([len(lengths), lengths.max(initial=0)])
+def sparse_indices(*lengths: Array) -> tuple[Array, Array]:
+    """The indices and the inner sizes of nested rows, whose lengths come outermost first."""
+    columns = list(positions(lengths[0]))
+    for level in lengths[1:]:
+        row, place = positions(level)
+        columns = [*(column[row] for column in columns), place]
+    return np.stack(columns, 1), np.array([level.max(initial=0) for level in lengths])

@@ -10,8 +10,9 @@ import numpy as np
 
 from unflow.core import dtypes, limits
 from unflow.core.dtypes import Array
+from unflow.core.errors import InvalidArgumentError
 from unflow.kernels import rows
-from unflow.kernels.rows import expect, items, like, shown
+from unflow.kernels.rows import items, like, shown
 
 TRAILING_BYTES = bytes(range(0x80, 0xC0))  # of UTF-8
 CHARACTER = re.compile(rb".[\x80-\xbf]*", re.DOTALL)
@@ -54,8 +55,8 @@ def length(x: Array, *, characters: bool) -> Array:
 def substring(x: Array, starts: Array, lengths: Array, *, characters: bool) -> Array:
     def cut(text: bytes, start: int, count: int) -> bytes:
         units: Sequence[bytes] | bytes = CHARACTER.findall(text) if characters else text
-        if not -len(units) <= start <= len(units):
-            expect(False, f"position {start} is out of range for {shown(text)}")
+        if not -len(units) <= start <= len(units) or (characters and max(start, count) < 0):
+            raise InvalidArgumentError(f"position {start} with length {count} is out of range for {shown(text)}")
         start += len(units) * (start < 0)
         if isinstance(units, bytes):
             return units[start : start + count if count >= 0 else None]
@@ -86,7 +87,7 @@ def join_segments(matrix: Array, segments: Array, *, count: int, separator: byte
 def split(x: Array, separator: Array, *, most: int) -> tuple[Array, Array, Array]:
     """The tokens of a vector of strings as a sparse matrix's indices, values and width."""
     mark = separator.item() or None
-    tokens = [text.split(mark, most) if most else [text] for text in x.tolist()]
+    tokens: list[list[bytes]] = [text.split(mark, most) if most else [text] for text in x.tolist()]
     if mark is None and most > 0:  # the rest is a token even if it is empty
         tokens = [[*row, b""] if len(row) == most else row for row in tokens]
     return _sparse(tokens)
@@ -97,13 +98,14 @@ def split_on_bytes(x: Array, delimiters: Array, *, skip_empty: bool) -> tuple[Ar
     if not marks:
         return _sparse([[text[at : at + 1] for at in range(len(text))] for text in x.tolist()])
     to_first = bytes.maketrans(marks, marks[:1] * len(marks))
-    tokens = [text.translate(to_first).split(marks[:1]) if text else [] for text in x.tolist()]
+    tokens: list[list[bytes]] = [text.translate(to_first).split(marks[:1]) if text else [] for text in x.tolist()]
     return _sparse([list(filter(None, row)) for row in tokens] if skip_empty else tokens)
 
 
 def _sparse(tokens: list[list[bytes]]) -> tuple[Array, Array, Array]:
-    indices, values, shape = rows.as_sparse(*rows.joined(tokens, dtypes.STRING))
-    return indices, values, shape[1]
+    values, lengths = rows.joined(tokens, dtypes.STRING)
+    indices, (width,) = rows.sparse_indices(lengths)
+    return indices, values, width
 
 
 def ngrams(

@@ -10,7 +10,7 @@ from unflow.core import dtypes
 from unflow.core.dtypes import DType
 from unflow.ir import primitives as p
 from unflow.ir.nodes import Value
-from unflow.kernels import examples
+from unflow.kernels import examples, rows
 from unflow.kernels.rows import expect, items, shown
 from unflow.ops.lowering import Lowering
 from unflow.ops.registry import lowers, refuse
@@ -52,8 +52,8 @@ class Batch:
             )  # fmt: skip
             found = {index: b.reshape(matrix, self.outer + shapes[index]) for index, matrix in zip(fixed, matrices)}
         columns = self._listed([keys[index] for index in varying], [defaults[index].dtype for index in varying])
-        for index, column in zip(varying, columns):
-            found[index] = self._padded(keys[index], shapes[index][1:], *column, b.reshape(defaults[index], ()))
+        for index, (values, lengths) in zip(varying, columns):
+            found[index] = self._padded(keys[index], shapes[index][1:], values, lengths, b.reshape(defaults[index], ()))
         return [found[index] for index in range(len(keys))]
 
     def sparse_lists(self, keys: Keys, types: Types) -> Outputs:
@@ -92,7 +92,7 @@ class Batch:
     def _sparse(self, values: Value, *lengths: Value) -> tuple[Value, Value, Value]:
         b, depth = self.b, len(lengths)
         results = [(dtypes.INT64, (values.shape[0], depth + 1)), (dtypes.INT64, (depth,))]
-        indices, inner = b.kernel(examples.sparse_indices, *lengths, results=results)
+        indices, inner = b.kernel(rows.sparse_indices, *lengths, results=results)
         indices = indices if self.outer else b.slice_axis(indices, 1, 1, depth)
         return indices, values, b.from_dims([*self.outer, *b.dims(inner)], dtypes.INT64)
 

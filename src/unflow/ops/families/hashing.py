@@ -11,7 +11,7 @@ from unflow.core import dtypes
 from unflow.core.dtypes import DType
 from unflow.ir import dims
 from unflow.ir.nodes import Value
-from unflow.kernels import hashing
+from unflow.kernels import hashing, rows
 from unflow.kernels.rows import expect
 from unflow.ops.families.strings import each
 from unflow.ops.lowering import Lowering
@@ -142,6 +142,6 @@ def _crossed(
 
 
 def _as_sparse(b: Lowering, values: Value, lengths: Value) -> tuple[Value, Value, Value]:
-    results = [(dtypes.INT64, (values.shape[0], 2)), (dtypes.INT64, ())]
-    indices, width = b.kernel(hashing.cross_indices, lengths, results=results)
-    return indices, values, b.stack([b.from_dims(lengths.shape[0], dtypes.INT64), width])
+    results = [(dtypes.INT64, (values.shape[0], 2)), (dtypes.INT64, (1,))]
+    indices, width = b.kernel(rows.sparse_indices, lengths, results=results)
+    return indices, values, b.concat([b.from_dims(lengths.shape, dtypes.INT64), width], 0)
