@@ -129,7 +129,7 @@ class _Loop:
             elif node.op in _EXITS or node.op in BACK_EDGES:
                 plain[node.name] = passing(node)
             elif node.op == "LoopCond":
-                plain[node.name] = node.replace(op="Identity").with_attrs({"T": "bool"})
+                plain[node.name] = node.replace(op="EnsureShape").with_attrs({"T": "bool", "shape": ()})
             else:
                 plain[node.name] = node
         # A control edge from a variable's Enter only says that the loop has begun.
