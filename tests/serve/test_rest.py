@@ -196,6 +196,13 @@ def test_headers_that_never_end_are_refused(server):
         assert connection.recv(100).startswith(b"HTTP/1.1 400")
 
 
+@pytest.mark.parametrize("padding", [0, 500_000])
+def test_an_offer_of_http2_is_declined_and_the_body_is_kept(server, padding):
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAMAAABk"}
+    response = server.request("POST", "/v1/models/times:predict", b'{"inputs": [1]}'.rjust(padding), offer)
+    assert response.content == b'{"outputs":[3.0]}'
+
+
 def test_cors(server):
     response = server.request("OPTIONS", "/v1/models/times:predict", headers={"Origin": "http://127.0.0.1"})
     allowed = [response.headers[f"Access-Control-Allow-{name}"] for name in ("Origin", "Methods", "Headers")]

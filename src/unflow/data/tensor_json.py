@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import struct
 from collections.abc import Mapping
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -65,7 +66,7 @@ def request_feeds(request: Mapping[str, Any], inputs: Mapping[str, TensorSpec]) 
 def _row_columns(rows: Any, inputs: Mapping[str, TensorSpec]) -> dict[str, Any]:
     if type(rows) not in (list, np.ndarray) or not len(rows):
         raise InvalidArgumentError("'instances' must be a list that is not empty")
-    if not _is_named(rows[0]):
+    if type(rows[0]) is list or not _is_named(rows[0]):
         return {_only_input(inputs): rows}
     names = rows[0].keys()
     if not {name for name, spec in inputs.items() if not spec.optional} <= names <= inputs.keys():
@@ -86,7 +87,9 @@ def _named_columns(columns: Any, inputs: Mapping[str, TensorSpec]) -> dict[str, 
 
 
 def _only_input(inputs: Mapping[str, TensorSpec]) -> str:
-    names = list(inputs) if len(inputs) == 1 else [name for name, spec in inputs.items() if not spec.optional]
+    if len(inputs) == 1:
+        return next(iter(inputs))
+    names = [name for name, spec in inputs.items() if not spec.optional]
     if len(names) != 1:
         raise InvalidArgumentError(f"the inputs are {sorted(inputs)}: give an object with those keys, not a bare value")
     return names[0]
@@ -96,30 +99,41 @@ def _is_named(value: Any) -> bool:
     return type(value) is dict and not (len(value) == 1 and type(value.get("b64")) is str)
 
 
-@np.errstate(over="ignore")  # as in TensorFlow, a number too large for a float is infinite
 def to_array(value: Any, dtype: DType, name: str) -> Array:
     """Evenly nested lists as an array. A parser may already have turned lists of numbers into arrays."""
     shape: list[int] = []
-    while type(value) is list and len(value) == 1 and len(shape) < MAX_RANK:  # most requests are one row
-        shape.append(1)
-        [value] = value
     items = [value]
-    types = {type(value)}
+    while len(items) == 1 and type(items[0]) is list:  # most requests are one row, which cannot be uneven
+        [items] = items
+        shape.append(len(items))
+    types = set(map(type, items))
     while list in types:
-        if len(items) > 1 and (not types <= {list, np.ndarray} or len(set(map(len, items))) > 1):
+        if not types <= {list, np.ndarray} or len(set(map(len, items))) > 1:
             raise _uneven(name, len(shape))
-        if len(shape) == MAX_RANK:
-            raise InvalidArgumentError(f"input '{name}' is nested more than {MAX_RANK} lists deep")
         shape.append(len(items[0]))
-        items = items[0] if len(items) == 1 else list(chain.from_iterable(map(_as_list, items)))
+        items = list(chain.from_iterable(map(_as_list, items)))
         types = set(map(type, items))
+    if len(shape) > MAX_RANK:
+        raise InvalidArgumentError(f"input '{name}' is nested more than {MAX_RANK} lists deep")
+    if dtype == dtypes.FLOAT32 and types <= _ACCEPTED["f"]:  # the usual case, in half of NumPy's time
+        array = np.empty(shape, dtype)
+        try:
+            struct.pack_into(f"={len(items)}f", array, 0, *items)
+            return array
+        except (OverflowError, struct.error):
+            pass
+    return _filled(items, types, shape, dtype, name)
+
+
+@np.errstate(over="ignore")  # as in TensorFlow, a number too large for a float is infinite
+def _filled(items: list[Any], types: set[type], shape: list[int], dtype: DType, name: str) -> Array:
     if np.ndarray in types:
-        if len(types) > 1 or len({item.shape for item in items}) > 1:
+        if len(types) > 1 or len({item.shape for item in items}) > 1 or len(shape) + items[0].ndim > MAX_RANK:
             raise _uneven(name, len(shape))
         parts = [_convert_numbers(item, dtype, name) for item in items]
         return (parts[0] if len(parts) == 1 else np.stack(parts)).reshape(*shape, *parts[0].shape)
     _check_types(types, dtype, name)
-    if str in types or dict in types:
+    if dtype.kind == "O":
         items = [to_bytes(item) for item in items]
     try:
         return np.fromiter(items, dtype, len(items)).reshape(shape)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 from typing import Any
 
 import uvicorn
@@ -35,14 +36,33 @@ def http_server(application: Any, **options: Any) -> uvicorn.Server:
 
 class _Protocol(HttpToolsProtocol):
     _unfinished: tuple[Any, int] = (None, 0)  # a request whose head has not ended, and about how long it is
+    _body_at: int | None = None  # where the parser stopped, at a request to change protocols
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
-        if self.cycle is None or self.cycle.scope is not self.scope:  # httptools has no limit of its own
+        if self._body_at is not None:
+            self._decline_upgrade(data[self._body_at :])
+        elif self.cycle is None or self.cycle.scope is not self.scope:  # httptools has no limit of its own
             scope, size = self._unfinished
             self._unfinished = self.scope, len(data) + (size if scope is self.scope else 0)
             if self._unfinished[1] > _MAX_HEAD:
                 self.send_400_response("The request's headers are too large.")
+
+    def _should_upgrade(self) -> bool:
+        return True  # or uvicorn would run the request without its body
+
+    def handle_websocket_upgrade(self) -> None:
+        stop: Any = sys.exception()
+        self._body_at = stop.args[0]
+
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """Read the request again as a plain one. Java's HttpClient offers HTTP/2 on every connection."""
+        self._body_at = None
+        if self.scope["method"] == "CONNECT":
+            return self.send_400_response("CONNECT is not supported.")
+        lines = [b"%s %s HTTP/1.1" % (self.scope["method"].encode(), self.url)]
+        lines += [b"%s: %s" % header for header in self.headers if header[0] != b"upgrade"]
+        self.data_received(b"\r\n".join([*lines, b"", rest]))
 
     def connection_made(self, transport: Any) -> None:
         joining: Any = _JoiningTransport(transport)

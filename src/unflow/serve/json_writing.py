@@ -61,6 +61,8 @@ def _plain(name: str, tensor: Any, whole: bool) -> Any:
         items: list[Any] = [from_bytes(item, binary) for item in tensor.ravel().tolist()]
     elif kind == "f" or dtypes.is_float(dtype):
         narrow = dtype.itemsize < 8
+        if size == 1 and whole:  # one score, as many small models give
+            return orjson.Fragment("[" * tensor.ndim + _digits(tensor.item(), narrow) + "]" * tensor.ndim)
         if size >= _LARGE and np.isfinite(tensor).all():
             return np.ascontiguousarray(tensor, dtypes.FLOAT32 if narrow else dtype)
         items = [number(value, narrow) for value in tensor.ravel().tolist()]
@@ -78,10 +80,14 @@ def _nested(items: list[Any], like: Array) -> Any:
 
 
 def number(value: float, narrow: bool = True) -> orjson.Fragment:
+    return orjson.Fragment(_digits(value, narrow))
+
+
+def _digits(value: float, narrow: bool) -> str:
     """Six digits if they read back the same, or else all that a float32 (`narrow`) or a float64 needs."""
     if not math.isfinite(value):
-        return orjson.Fragment("NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity")
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
     text = f"{value:g}"
     if (_FLOAT32.unpack(_FLOAT32.pack(float(text)))[0] if narrow else float(text)) != value:
         text = f"{value:.9g}" if narrow else f"{value:.17g}"
-    return orjson.Fragment(text if "." in text or "e" in text else text + ".0")
+    return text if "." in text or "e" in text else text + ".0"

@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import Any
 
 from unflow.serve import logs, memory, metrics
 from unflow.serve.board import Board
