@@ -70,12 +70,16 @@ class Drawing(random.Random):
             if math.prod(shape) < 12_000:
                 return self.input(shape, self.choice([dtype for dtype in DTYPES if kind in dtype]))
 
+    def static(self, shape, dtype):
+        """An input whose sizes TensorFlow must know to build the graph."""
+        return f"tf.ensure_shape({self.input(shape, dtype)}, {shape})"
+
     def constant(self, shape, like, scale=1.0):
         return f"tf.constant(data({self.randrange(999)}, {tuple(shape)}, {self.dtype(like)!r}, {scale:.2g}))"
 
     def weights(self, shape, like, inputs):
         if self.chance(0.05):
-            return f"tf.ensure_shape({self.input(shape, self.dtype(like))}, {shape}) * {inputs**-0.5:.2g}"
+            return f"{self.static(shape, self.dtype(like))} * {inputs**-0.5:.2g}"
         return self.constant(shape, like, inputs**-0.5)
 
     def partner(self, x):
@@ -255,7 +259,7 @@ def indexing(g):
         lambda: f"tf.gather({x}, {index} % {g.size(x, axis)}, axis={axis})",
         lambda: f"tf.gather({x}, {g.input([shape[0], 3], 'int32')} % {g.size(x, -1)}, axis=-1, batch_dims=1)",
         lambda: f"tf.gather({g.constant([11, g.choice(CHANNELS)], x)}, {index} % 11)",
-        lambda: f"tf.gather_nd({x}, {g.input([3, axis + 1], 'int32')}[:, :{axis + 1}] % tf.shape({x})[:{axis + 1}])",
+        lambda: f"tf.gather_nd({x}, {g.static([3, axis + 1], 'int32')} % tf.shape({x})[:{axis + 1}])",
         lambda: f"tf.one_hot({index}, {g.choice(SIZES)})",
         lambda: f"tf.math.unsorted_segment_sum({x}, {g.input(shape[:1], 'int32')}, 6)",
         lambda: f"tf.tensor_scatter_nd_add({x}, tf.range(tf.shape({x})[0])[:, None] // 2, {x})",
