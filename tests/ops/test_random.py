@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.oracle import BACKENDS, Traced, case, compiled, covers, execute, floats, lower, raw, table
+from tests.oracle import BACKENDS, Traced, case, check, compiled, covers, execute, floats, lower, raw, table
+from unflow.core.errors import UnsupportedError
 
 i32, seed = np.int32, np.int32([7, -3])
 key, counter = np.uint64([2**63 + 5]), np.uint64([2**64 - 2, 9])
@@ -64,6 +65,13 @@ test_generators = table(
     case(lambda: tf.random.Generator.from_seed(3).normal([2, 3])),
     case(lambda: tf.Variable(tf.random.truncated_normal([7], seed=5)) + 0),
 )
+
+
+def test_numbers_that_xla_would_draw_are_refused():
+    draw = tf.function(lambda seed: tf.random.stateless_normal([2], seed), jit_compile=True, autograph=False)
+    with pytest.raises(UnsupportedError, match="jit_compile"):
+        check(case(draw, seed))
+
 
 COUNT = 20_000
 

@@ -127,6 +127,20 @@ def batched(x):
     )
 
 
+@tf.function
+def scratch_variable(x):
+    handle = raw.VarHandleOp(dtype=F, shape=[4, 3], shared_name="cd2c89b7-88b7-44c8-ad83-06c2a9158347")
+    raw.AssignVariableOp(resource=handle, value=x)
+    result = raw.ReadVariableOp(resource=handle, dtype=F)
+    raw.DestroyResourceOp(resource=handle)
+    return result
+
+
+def after_trigger(x):
+    with tf.control_dependencies([raw.ControlTrigger()]):
+        return tf.identity(x)
+
+
 def asserted(x):
     with tf.control_dependencies([tf.debugging.Assert(x > 0, ["{not} positive", x]), tf.print(x), tf.no_op()]):
         return v1.Print(x, [x])
@@ -154,6 +168,9 @@ test_control = table(
     [case(reference_in_branch, np.bool_(flag), matrix) for flag in (0, 1)],
     [case(counted, *map(i32, steps), matrix) for steps in ((1, 6, 2), (3, 0, -1), (2, 2, 1))],
     case(batched, matrix),
+    case(scratch_variable, matrix),
+    [case(raw.DeviceIndex, device_names=names) for names in (["GPU", "CPU"], ["GPU"])],
+    case(after_trigger, matrix),
     case(asserted, i32(1)),
     case(asserted, i32(0)).failing(),
     [case(chosen, i32(index), matrix) for index in (0, 2, -1, 7)],

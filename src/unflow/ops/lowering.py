@@ -60,6 +60,7 @@ class Lowering(Builder):
         self.faults: dict[str, UnflowError] | None = None  # if set, unsupported nodes only spoil the slots they touch
         self.cacheable = True  # false once the result depends on more than the model's files and unflow's own code
         self.device = "cpu"  # chooses among users' kernels
+        self.under_xla = False  # within a function that TensorFlow must compile with XLA
         self._depth = self._lowered = 0
         self._opened: dict[object, Any] = {}
 
@@ -185,6 +186,8 @@ class Lowering(Builder):
             raise LimitError(f"with its calls inlined, the graph has more than {MAX_LOWERED_NODES:,} nodes")
         if node.op in self.library:
             return self.call(FunctionRef(node.op, node.attrs), [self.dereference(value) for value in inputs])
+        around = self.under_xla
+        self.under_xla = around or (node.op.endswith("PartitionedCall") and bool(node.attr("_XlaMustCompile")))
         try:
             return self._op_node(node, inputs)
         except UnsupportedError as fault:
@@ -192,6 +195,8 @@ class Lowering(Builder):
                 raise
             self.faults.update((value.type.slot, fault) for value in inputs if isinstance(value.type, HandleType))
             return [self.value(Missing(fault))] * (node.output_count or _PORTS_OF_UNKNOWN_OP)
+        finally:
+            self.under_xla = around
 
     def _op_node(self, node: Node, inputs: list[Value]) -> list[Value]:
         signature, rule = self._definition(node.op)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from unflow.core import dtypes
 from unflow.graph import FunctionRef
 from unflow.ir.nodes import Value
 from unflow.ops import regions
@@ -55,6 +56,12 @@ def case(b: Lowering, index: Value, arguments: Sequence[Value], *, branches: Seq
 @lowers("While", "StatelessWhile", "XlaWhile", ignores=["output_shapes", "parallel_iterations"], passes_handles=True)
 def while_(b: Lowering, initial: Sequence[Value], *, cond: FunctionRef, body: FunctionRef) -> list[Value]:
     return regions.loop(b, initial, lambda values: _predicate(b, b.call(cond, values)[0]), partial(b.call, body))
+
+
+@lowers("DeviceIndex")
+def device_index(b: Lowering, *, device_names: Sequence[str]) -> Value:
+    """Picks among a function's variants for several devices; the one after them is for any other."""
+    return b.const([*device_names, "CPU"].index("CPU"), dtypes.INT32)
 
 
 @lowers("For")

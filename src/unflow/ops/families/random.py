@@ -9,7 +9,7 @@ import numpy as np
 
 from unflow.core import dtypes
 from unflow.core.dtypes import UINT64, DType
-from unflow.core.errors import InvalidArgumentError
+from unflow.core.errors import InvalidArgumentError, UnsupportedError
 from unflow.ir import dims
 from unflow.ir.dims import Shape
 from unflow.ir.nodes import Value
@@ -43,11 +43,18 @@ def _fresh(b: Lowering, seed: int, seed2: int) -> Value:
     return b.kernel(kernels.entropy, results=[(UINT64, (3,))], random=True)[0]
 
 
+def _refuse_under_xla(b: Lowering) -> None:
+    if b.under_xla:
+        raise UnsupportedError("with jit_compile=True, TensorFlow draws other numbers; export the function without it")
+
+
 def _seeded(b: Lowering, seed: Value) -> Value:
+    _refuse_under_xla(b)
     return b.kernel(kernels.from_seed, b.with_shape(seed, (2,)), results=[(UINT64, (3,))])[0]
 
 
 def _check_algorithm(b: Lowering, algorithm: Value) -> None:
+    _refuse_under_xla(b)
     algorithm = b.with_rank(algorithm, 0)
     b.check(b.equal(algorithm, PHILOX) | b.equal(algorithm, AUTOMATIC), "the CPU has only the Philox algorithm")
 

@@ -57,6 +57,12 @@ def nothing(b: Lowering, resource: Value) -> None:
     return None
 
 
+@lowers("DestroyResourceOp", ignores=["ignore_lookup_error"])
+def destroy(b: Lowering, resource: Value) -> None:
+    if not b.state.slot(resource).startswith(LOCAL):
+        raise UnsupportedError("only a resource that the same call made can be destroyed")
+
+
 @lowers("VariableShape")
 def shape(b: Lowering, variable: Value, *, out_type: DType) -> Value:
     return b.op("Shape", b.state.read(variable), out_type=out_type)
