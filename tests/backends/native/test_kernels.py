@@ -29,6 +29,8 @@ def test_an_empty_batch_gives_empty_results(name):
         ("deep product", ["product"]),
         ("winograd", ["winograd 4x4"]),
         ("small winograd", ["winograd 2x2"]),
+        ("wide winograd", ["winograd 2x2", "winograd 1x2"]),
+        ("dilated winograd", ["winograd 1x4", "winograd 1x5"]),
         ("inverted residual", ["pointwise and depthwise", "reduce mean", "product", "product"]),
         ("attention", ["product", "attention", "product", "normalization"]),
         ("embedding bag", ["reduce sum"]),
@@ -102,9 +104,8 @@ def test_integer_division_never_traps():
         Interpreter(function, Host())([x, y * 0])
 
 
-def test_a_nan_stays_in_its_own_image():
+def test_nan_and_infinity_reach_only_the_windows_that_hold_them():
     images = normal(3, 24, 24, 32)
-    images[1, 5, 5, 0] = np.nan
-    function = compiled(trace(lambda b, x: conv(b, x, (3, 3), 32), [images], (0,)))
-    (result,) = Interpreter(function, Host(threads=2))([images])
-    assert np.isnan(result[1, 4:7, 4:7]).all() and np.isfinite(result[[0, 2]]).all()
+    images[1, 5, 5, 0], images[1, 11, 12, 31], images[2, 23, 0, 7] = np.nan, np.inf, -np.inf
+    function = check(lambda b, x: conv(b, x, (3, 3), 32), images, free=(0,))
+    assert kernels_of(function) == ["winograd 4x4"]

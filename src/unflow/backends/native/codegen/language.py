@@ -462,6 +462,13 @@ class Code:
         self.line(f"br {following < stop}, label %{head}, label %{after}")
         self.place(after)
 
+    def steps(self, count: int, unrolled: bool) -> Iterator[Int]:
+        if unrolled:
+            yield from range(count)
+        else:
+            with self.loop(0, count) as index:
+                yield index
+
     def cases(self, value: Val, numbers: Sequence[int]) -> Iterator[int]:
         """A switch: the code made while each number is current runs for that number."""
         labels, after = [self.label() for _ in numbers], self.label()

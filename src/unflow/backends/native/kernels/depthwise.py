@@ -5,10 +5,9 @@ A pointwise convolution that feeds it computes straight into the ring, so its wi
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from unflow.backends.native.codegen.language import Int, Pointer, Val
+from unflow.backends.native.codegen.language import Pointer, Val
 from unflow.backends.native.kernels import loops
 from unflow.backends.native.kernels.base import Kernel, Output, Row
 from unflow.backends.native.kernels.product import Panels, Product, panel_masks
@@ -17,27 +16,24 @@ from unflow.backends.native.schedule import Cost, estimate
 from unflow.backends.native.tensors import Tensor
 from unflow.core.dtypes import FLOAT32, INT64
 from unflow.ir import dims
-from unflow.ir.dims import Shape
+from unflow.ir.primitives import Conv
 
 if TYPE_CHECKING:
     from unflow.backends.native.planner import Planner
 
 TALLEST_BAND = 32
-Pair = tuple[int, ...]
 
 
 class Depthwise:
     """Produces [batch, height, width, channels]. A task is a band of rows and one panel of channels."""
 
-    def __init__(
-        self, image: Tensor, weights: Panels, window: Pair, size: Shape, strides: Pair, dilations: Pair, padding: Shape
-    ) -> None:
-        self.image, self.weights, self.window, self.size = image, weights, window, size
-        self.strides, self.dilations, self.padding = strides, dilations, padding
+    def __init__(self, image: Tensor, weights: Panels, window: tuple[int, ...], conv: Conv) -> None:
+        self.image, self.weights, self.window = image, weights, window
+        self.size, self.strides, self.dilations, self.padding = conv.size, conv.strides, conv.dilations, conv.padding
         self.tile, self.channels = weights.tile, image.shape[-1]
-        self.span = [(taps - 1) * rate + 1 for taps, rate in zip(window, dilations)]
+        self.span = [(taps - 1) * rate + 1 for taps, rate in zip(window, conv.dilations)]
         most = 8 if self.tile.target.registers == 32 else 6
-        width = size[1] if isinstance(size[1], int) else 64
+        width = estimate(conv.size[1], 64)
         self.abreast = min(range(most, 0, -1), key=lambda count: -(-width // count) * (count + 2))  # outputs at once
 
     def emit(self, plan: Planner, value: Tensor, destination: Tensor) -> bool:
@@ -150,7 +146,7 @@ class Depthwise:
         with k.loop(0, width, self.abreast) as x, k.loop(0, k.min(channels - first, tile.width), lanes) as offset:
             mask = None if k.divides(lanes, self.channels) else k.first_lanes(channels - first - offset, lanes)
             sums = [k.variable(k.const(0, FLOAT32, lanes)) for _ in range(self.abreast)]
-            for down in _steps(k, self.window[0], unrolled=self.window[0] * across <= 9):
+            for down in k.steps(self.window[0], unrolled=self.window[0] * across <= 9):
                 line = starts[down].pointer(FLOAT32) + (x * (self.strides[1] * tile.width) + offset)
                 taps = [(weights + ((down * across + tap) * tap_stride + offset)).load(lanes) for tap in range(across)]
                 meetings = [
@@ -169,11 +165,3 @@ class Depthwise:
                     k.jump(finished, x + n >= width)
                 Output(k, value, destination, [*indices, x + n]).write(first + offset, total.get(), mask)
             k.fall_to(finished)
-
-
-def _steps(k: Kernel, count: int, unrolled: bool) -> Iterator[Int]:
-    if unrolled:
-        yield from range(count)
-    else:
-        with k.loop(0, count) as index:
-            yield index

@@ -150,7 +150,7 @@ def matmul(plan: Planner, node: Node, a: Value, b: Value) -> Tensor:
 def _is_depthwise(node: Node) -> bool:
     conv = node.typed(p.Conv)
     *window, inputs, _ = node.inputs[1].shape
-    return conv.groups > 1 and inputs == 1 and len(window) <= 2 and int(window[-1]) <= WIDEST_DEPTHWISE
+    return conv.groups > 1 and inputs == 1 and 1 <= len(window) <= 2 and int(window[-1]) <= WIDEST_DEPTHWISE
 
 
 def _decline_conv(node: Node) -> str | None:
@@ -171,12 +171,20 @@ def conv(plan: Planner, node: Node, x: Value, weights: Value) -> Tensor:
     shape = node.output.shape
     if _is_depthwise(node):
         return _depthwise(plan, window, x, weights, shape)
-    plain = window.groups == 1 and taps == [3, 3] and window.strides == window.dilations == (1, 1)
-    side = winograd.best_side(plan.target, window.size, inputs, outputs) if plain else None
-    if side and weights.const is not None and np.isfinite(weights.const).all():
-        kernel = winograd.Winograd(plan, plan.stored(x, True), weights.const, window.size, window.padding, side)
-        return plan.later(kernel, FLOAT32, shape)
+    if window.groups == 1 and len(taps) <= 2 and set(window.strides) == {1} and weights.const is not None:
+        flat, added = _in_two_axes(window)
+        axes = winograd.best_axes(plan.target, flat, (*added, *taps), inputs, outputs)
+        if axes and np.isfinite(weights.const).all():
+            image = plan.stored(x, True).as_shape((x.shape[0], *added, *x.shape[1:]))
+            return plan.later(winograd.Winograd(plan, image, weights.const, flat, axes), FLOAT32, shape)
     return plan.later(_direct(plan, window, x, weights), FLOAT32, shape)
+
+
+def _in_two_axes(conv: p.Conv) -> tuple[p.Conv, tuple[int, ...]]:
+    """A line is an image of one row. Gives the sizes of the axes that this adds, too."""
+    added = (1,) * (2 - len(conv.size))
+    padding = (0,) * len(added) + conv.padding
+    return p.Conv(added + conv.size, added + conv.strides, added + conv.dilations, padding, conv.groups), added
 
 
 def _direct(plan: Planner, conv: p.Conv, x: Value, weights: Value) -> Product:
@@ -241,8 +249,7 @@ def _depthwise(plan: Planner, conv: p.Conv, x: Value, weights: Value, shape: dim
     if outputs > conv.groups:  # each channel, several times over
         repeated = plan.stored(x).as_shape((*x.shape, 1)).broadcast((*x.shape, outputs // conv.groups))
         image = plan.copy(repeated).as_shape((*x.shape[:-1], outputs))
-    flat = (1,) * (2 - len(window))  # a line is an image of one row
-    image = image.as_shape((x.shape[0], *flat, *image.shape[1:]))
+    flat, added = _in_two_axes(conv)
+    image = image.as_shape((x.shape[0], *added, *image.shape[1:]))
     panels = _panels(plan, weights, lambda w: _reshaped(w, (int(weights.size) // outputs, outputs)), "depthwise")
-    geometry = (flat + tuple(sizes) for sizes in (window, conv.size, conv.strides, conv.dilations))
-    return plan.later(Depthwise(image, panels, *geometry, (0,) * len(flat) + conv.padding), FLOAT32, shape)  # type: ignore[call-arg, arg-type]
+    return plan.later(Depthwise(image, panels, (*added, *window), flat), FLOAT32, shape)
