@@ -19,6 +19,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("prefixes", nargs="*", default=[""])
     parser.add_argument("--backends", default="numpy,native")
+    parser.add_argument("--all", action="store_true", help="also list the subjects that pass")
     args = parser.parse_args()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     from scripts.exports import applications, functions, layers
@@ -31,7 +32,7 @@ def main() -> int:
             if name.startswith(tuple(args.prefixes)):
                 verdict, detail = check(make, args.backends.split(","))
                 counts[verdict] += 1
-                if detail:
+                if detail or args.all:
                     print(f"{verdict:10} {name}: {' '.join(detail.split())[:300]}", flush=True)
     print(", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
     return int(any(counts[verdict] for verdict in FAULTS))

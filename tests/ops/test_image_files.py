@@ -30,6 +30,7 @@ def exact(op, contents, **attrs):
 
 JPEG, PNG = saved(picture(), "JPEG"), saved(picture(), "PNG")
 STILL = saved(picture(), "GIF")
+WIDER_THAN_ITS_FRAME = strings(STILL.item()[:6] + struct.pack("<HH", 30, 25) + STILL.item()[10:])
 MOVING = saved(
     picture("RGBA", PIXELS * (PIXELS > 99)), "GIF", save_all=True, disposal=2,
     append_images=[picture("RGBA", PIXELS[::-1] * (PIXELS > 150))],
@@ -53,9 +54,10 @@ test_jpeg = table(
     ],
     exact(raw.DecodeAndCropJpeg, JPEG, crop_window=[3, 5, 30, 9]).failing(),
     exact(raw.ExtractJpegShape, JPEG),
+    exact(raw.DecodeJpeg, strings(JPEG.item() + b"trailing")),
     exact(raw.DecodeJpeg, PNG),
     exact(raw.DecodeJpeg, JPEG, channels=4).failing(),
-    [exact(raw.DecodeJpeg, strings(JPEG.item()[:size])).failing() for size in (0, 100, 700)],
+    [exact(raw.DecodeJpeg, strings(JPEG.item()[:size])).failing() for size in (0, 100, 700, -2)],
 )
 
 test_png = table(
@@ -82,7 +84,7 @@ test_png = table(
 )
 
 test_other_formats = table(
-    [exact(raw.DecodeGif, contents) for contents in (STILL, MOVING)],
+    [exact(raw.DecodeGif, contents) for contents in (STILL, MOVING, WIDER_THAN_ITS_FRAME)],
     [
         exact(raw.DecodeBmp, saved(picture(mode), "BMP"), channels=channels)
         for mode in ("L", "RGB", "RGBA")

@@ -38,6 +38,8 @@ test_pools = table(
     with_gradients(tf.nn.max_pool3d, VOLUME, 2, **CUBE),
     with_gradients(tf.nn.avg_pool3d, VOLUME, **CUBE),
     case(max_pool, ints(1, 4, 4, 2, low=-9, high=0), **WINDOWS[0]),
+    case(tf.nn.max_pool2d, IMAGE.astype(np.float64), 10**6, 1, "SAME"),
+    case(tf.nn.max_pool1d, np.float32([np.nan, 1, 2, np.nan, -np.inf, -np.inf]).reshape(1, 6, 1), 2, 2, "VALID"),
     case(max_pool, floats(0, 4, 4, 2), **WINDOWS[0]),
     case(max_pool, IMAGE, ksize=[1, 1, 1, 2], strides=[1, 1, 1, 2], padding="VALID"),
     case(tf.nn.max_pool2d, IMAGE, 3, 2, [[0, 0], [1, 2], [0, 1], [0, 0]]),

@@ -6,6 +6,7 @@ from tests.oracle import assert_same, case, covers, floats, ints, raw, table
 
 X = floats(40, 3, low=-4, high=7)
 LOWS, HIGHS = np.float32([-1.3, 0, 0.5]), np.float32([2.1, 0, 6])
+TIES = ints(100, 3, low=-300, high=300).astype(np.float32) / 170
 LOW, HIGH = LOWS[0], HIGHS[0]
 
 
@@ -22,6 +23,8 @@ test_fake_quant = table(
     case(with_gradients(tf.quantization.fake_quant_with_min_max_vars, narrow_range=True), X, LOW, HIGH),
     case(with_gradients(tf.quantization.fake_quant_with_min_max_vars_per_channel), X, LOWS, HIGHS),
     case(tf.quantization.fake_quant_with_min_max_args, np.arange(-9, 9, dtype=np.float32) / 2, -3, 4, 3),
+    case(tf.quantization.fake_quant_with_min_max_vars_per_channel, TIES, [-1, -1.5, 0], [2, 1.5, 3]),
+    case(tf.quantization.fake_quant_with_min_max_vars, TIES, 0, 3),
     case(tf.quantization.fake_quant_with_min_max_args, X, 1, 1).failing(),
     case(tf.quantization.fake_quant_with_min_max_vars_per_channel, X, LOWS[:2], HIGHS[:2]).failing(),
     may_defer=False,

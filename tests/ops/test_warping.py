@@ -20,7 +20,7 @@ def crop_gradient(gradient, boxes, method):
 
 test_crop = table(
     crop(extrapolation_value=7.0),
-    crop(size=(14, 14)),
+    crop(np.float32([[start / 37, start / 41, 1, 1] for start in range(30)]), [0] * 30, (24, 11)),  # ends on the edge
     crop(method="nearest", image=ints(2, 7, 6, 1, dtype=np.uint8)),
     crop(size=(1, 1)),
     crop(BOXES[:0], ()),

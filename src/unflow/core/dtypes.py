@@ -78,6 +78,14 @@ def highest(dtype: DType) -> float | int | bool:
     return True if dtype == BOOL else int(np.iinfo(dtype).max) if is_integer(dtype) else np.inf
 
 
+def largest_finite(dtype: DType) -> float:
+    if dtype.kind == "f":
+        return float(np.finfo(dtype).max)
+    import ml_dtypes
+
+    return float(ml_dtypes.finfo(dtype).max)
+
+
 def zeros(shape: tuple[int, ...], dtype: DType) -> Array:
     """Zeros, or empty strings."""
     return np.full(shape, b"", dtype) if dtype == STRING else np.zeros(shape, dtype)

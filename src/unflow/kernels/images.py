@@ -94,12 +94,16 @@ def _animation(data: bytes, kind: str, channels: int, frames: str) -> Array:
     if frames == "only" and count > 1:
         raise InvalidArgumentError(f"the {kind} image has {count} frames; only DecodeGif and DecodeImage read those")
     check_image_size(file.width, file.height * count)
-    pictures = []
+    height, width = (0, 0) if kind == "GIF" else (file.height, file.width)  # a GIF is as large as its largest frame
+    pictures, drawn = [], np.zeros((file.height, file.width, 1), bool)
     for frame in range(count):
         file.seek(frame)
         picture = np.asarray(file.convert("RGBA"))
         if isinstance(file, GifImageFile):
-            picture = picture * (picture[..., 3:] > 0)
+            left, top, right, bottom = file.dispose_extent
+            height, width = max(height, bottom - top), max(width, right - left)
+            drawn[top:bottom, left:right] = True
+            picture = picture * (drawn & (picture[..., 3:] > 0))
             file.dispose = None  # TensorFlow draws each frame over the one before, whatever the file asks
         pictures.append(picture[..., :stored])
-    return np.stack(pictures) if frames == "all" else pictures[0]
+    return (np.stack(pictures) if frames == "all" else pictures[0])[..., :height, :width, :]

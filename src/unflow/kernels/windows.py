@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -20,17 +21,20 @@ def taps(
     padding: Sequence[int],
 ) -> Iterator[tuple[tuple[int, ...], Index, Index]]:
     """For each tap: its position, the part of the image that it reads, and the outputs that it reaches."""
-    for tap in np.ndindex(*window):
-        read, reached = [slice(None)], [slice(None)]
-        for at, limit, count, stride, dilation, pad in zip(tap, extent, size, strides, dilations, padding):
-            offset = at * dilation - pad
-            first, stop = max(0, -(offset // stride)), min(count, (limit - 1 - offset) // stride + 1)
-            if first >= stop:
-                break
-            read.append(slice(first * stride + offset, (stop - 1) * stride + offset + 1, stride))
-            reached.append(slice(first, stop))
-        else:
-            yield tap, tuple(read), tuple(reached)
+    for axes in itertools.product(*map(_axis_taps, extent, size, window, strides, dilations, padding)):
+        tap, read, reached = zip(*axes) if axes else ((), (), ())
+        yield tap, (slice(None), *read), (slice(None), *reached)
+
+
+def _axis_taps(
+    limit: int, count: int, window: int, stride: int, dilation: int, pad: int
+) -> Iterator[tuple[int, slice, slice]]:
+    """Only the taps that can meet the image, however large the window."""
+    for at in range(max(0, (pad - (count - 1) * stride) // dilation), min(window, (limit + pad) // dilation + 1)):
+        offset = at * dilation - pad
+        first, stop = max(0, -(offset // stride)), min(count, (limit - 1 - offset) // stride + 1)
+        if first < stop:
+            yield at, slice(first * stride + offset, (stop - 1) * stride + offset + 1, stride), slice(first, stop)
 
 
 def mix_channels(x: Array, weights: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from unflow.core import dtypes
-from unflow.core.dtypes import Array
+from unflow.core.dtypes import Array, DType
 from unflow.core.errors import InvalidArgumentError
 from unflow.core.limits import check_tensor_size
 from unflow.ir import dims
@@ -116,6 +116,12 @@ class Pool(Windowed):
 
     op: str  # max or mean
     window: tuple[int, ...]
+    finite: bool = False  # as in TensorFlow's MaxPool, neither NaN nor minus infinity is ever the maximum
+
+    def start(self, dtype: DType) -> float:
+        if self.op != "max":
+            return 0
+        return -dtypes.largest_finite(dtype) if self.finite and dtypes.is_float(dtype) else dtypes.lowest(dtype)
 
     def infer(self, x: TensorType) -> TensorType:
         return self.result(x, x.shape[-1])
@@ -125,10 +131,11 @@ class Pool(Windowed):
 
     def evaluate(self, x: Array) -> Array:
         image = widened(x)
-        result = self.blank(image, x.shape[-1], dtypes.lowest(x.dtype) if self.op == "max" else 0)
+        result = self.blank(image, x.shape[-1], self.start(x.dtype))
+        combine = np.add if self.op == "mean" else np.fmax if self.finite else np.maximum
         counts = self.blank(image[:1], 1)
         for _, read, reached in self.taps(x.shape[1:-1], self.size, self.window):
-            (np.maximum if self.op == "max" else np.add)(result[reached], image[read], out=result[reached])
+            combine(result[reached], image[read], out=result[reached])
             counts[reached] += 1
         return (result if self.op == "max" else result / counts).astype(x.dtype, copy=False)
 

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
-import numpy as np
-
-from unflow.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
+from unflow.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, DType, largest_finite
 from unflow.core.errors import InvalidArgumentError
 from unflow.ir import dims
 from unflow.ir.dims import Size
@@ -47,7 +45,7 @@ def quantize(
         codes = round_half_away(b, steps + span.first) if span.first else steps + 0.5
     else:
         levels = span.first + narrow_range, span.last
-        largest = float(np.finfo(np.float32).max)
+        largest = largest_finite(FLOAT32)
         scale = b.minimum(*(b.select(level * end > 0, level / end, largest) for level, end in zip(levels, (low, high))))
         low, high = (level / scale for level in levels)
         steps = b.clip(x, low, high) * scale

@@ -48,10 +48,10 @@ def fake_quant(
     grid = _grid(b, op, x, given, (min, max), num_bits, narrow_range)
     fixed = all(part.const is not None and not part.rank for part in grid)
     if fixed and x.is_ranked and 0 < b.scalar(grid.step) < float("inf"):
-        return b.emit(FakeQuantize((*map(b.scalar, grid[:4]), bool(given))), x)
+        return b.emit(FakeQuantize((*map(b.scalar, grid[:4]), op.endswith("Vars"))), x)
     zero = b.map("floor", -grid.low * grid.inverse_step + 0.5)
     above = b.maximum(b.minimum(x, grid.high), grid.low) - grid.low
-    steps = above / grid.step if given else above * grid.inverse_step
+    steps = above / grid.step if op.endswith("Vars") else above * grid.inverse_step
     return b.select(grid.unset, 0, b.map("floor", steps - zero + 0.5) * grid.step)
 
 
@@ -98,7 +98,8 @@ def quantize_and_dequantize(
         ends = given[:2] or [b.const(end, x.dtype) for end in (input_min, input_max)]
         low, high = (along(b, x, end, axis) for end in ends)
         b.check(low <= high, "input_min {} is above input_max {}", low, high)
-    scales = [b.select(level * end > 0, level / end, _largest(x.dtype)) for level, end in ((first, low), (last, high))]
+    largest = dtypes.largest_finite(x.dtype)
+    scales = [b.select(level * end > 0, level / end, largest) for level, end in ((first, low), (last, high))]
     by_low = scales[0] < scales[1]
     step = b.select(by_low, low / first, high / last)
     if range_given:
@@ -113,9 +114,3 @@ def quantize_and_dequantize_grad(
 ) -> list[Value]:
     inside = (x >= along(b, x, low, axis)) & (x <= along(b, x, high, axis))
     return [b.with_shape(gradient, x.shape) * b.cast(inside, x.dtype), *[b.zeros(low.shape, x.dtype)] * 2]
-
-
-def _largest(dtype: dtypes.DType) -> float:
-    import ml_dtypes
-
-    return float(ml_dtypes.finfo(dtype).max)

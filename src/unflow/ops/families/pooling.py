@@ -37,7 +37,9 @@ def pool(
     at = sliding.place(b, x.shape[1:-1], window)
     if any(pad >= taps for pad, taps in zip(explicit_paddings, (taps for taps in ksize for _ in range(2)))):
         raise InvalidArgumentError(f"explicit_paddings {list(explicit_paddings)} must be smaller than the window")
-    return sliding.restored(b, b.emit(p.Pool(*at, "max" if op.startswith("Max") else "mean", window), x))
+    return sliding.restored(
+        b, b.emit(p.Pool(*at, "max" if op.startswith("Max") else "mean", window, op.startswith("Max")), x)
+    )
 
 
 @lowers("AvgPoolGrad", "AvgPool3DGrad", data_format=LAYOUTS)

@@ -5,12 +5,11 @@ from __future__ import annotations
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from unflow.backends.native.codegen.language import Int
+from unflow.backends.native.codegen.language import Int, Val
 from unflow.backends.native.kernels import loops, scalar
 from unflow.backends.native.kernels.base import Output
 from unflow.backends.native.schedule import Cost
 from unflow.backends.native.tensors import Tensor
-from unflow.core import dtypes
 from unflow.ir import dims
 from unflow.ir.primitives import Pool
 
@@ -30,7 +29,13 @@ class Pooling:
             return False
         k = plan.kernel()
         lanes = k.lanes_for(channels, most=4 if value.expr.weight < 6 else 1)
-        combine = scalar.functions(image.dtype)["max" if pool.op == "max" else "add"]
+        functions = scalar.functions(image.dtype)
+
+        def combine(total: Val, x: Val) -> Val:
+            if pool.op == "max" and pool.finite:
+                return k.select(functions["less"](total, x), x, total)
+            return functions["max" if pool.op == "max" else "add"](total, x)
+
         with k.tasks(*grid) as (number, *position):
             ranges = []
             for axis, (at, taps) in enumerate(zip(position, pool.window)):
@@ -41,7 +46,7 @@ class Pooling:
                 count = k.max(stop - start, 0) * count
             output = Output(k, outputs[0], outputs[1], [number, *position])
             for column, mask in k.spans(0, k.size(channels), lanes, k.divides(lanes, channels)):
-                total = k.variable(k.const(dtypes.lowest(image.dtype) if pool.op == "max" else 0, image.dtype, lanes))
+                total = k.variable(k.const(pool.start(image.dtype), image.dtype, lanes))
                 with ExitStack() as nest:
                     pixel = k.locate(image, [number, *(nest.enter_context(k.loop(*span)) for span in ranges)])
                     total.set(combine(total.get(), (pixel + column).load(lanes, mask)))
