@@ -1,9 +1,10 @@
 """Times a zoo model in int8, beside unflow's float32 and ONNX Runtime's own int8.
 
-    python benchmarks/quantized_speed.py ZOO/resnet50 [--peers PYTHON] [--threads N]
+    python benchmarks/quantized_speed.py ZOO/resnet50 [--peers PYTHON] [--threads N] [--onnx FILE]
 
 Models with images are quantized statically, on the case's inputs, and the others dynamically. ONNX Runtime starts from
-unflow's ONNX export, and quantizes it with its own tools. `--peers` is a Python that has onnx and onnxruntime.
+`--onnx`, such as tf2onnx's file, or else from unflow's export, and quantizes it with its own tools.
+`--peers` is a Python that has onnx and onnxruntime.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -79,6 +81,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--peers", default=sys.executable)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--onnx", type=Path)
     parser.add_argument("--exported", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.exported:
@@ -94,7 +97,10 @@ def main() -> None:
         print(
             unflow.quantize(model, quantized, mode="static" if is_static(largest) else "dynamic", calibration=largest)
         )
-        subprocess.run([sys.executable, "-m", "unflow", "convert", model, exported, "--to", "onnx"], check=True)
+        if args.onnx:
+            shutil.copyfile(args.onnx, exported)
+        else:
+            subprocess.run([sys.executable, "-m", "unflow", "convert", model, exported, "--to", "onnx"], check=True)
         command = [args.peers, __file__, args.folder, "--exported", exported, "--threads", str(args.threads)]
         theirs = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()[-1])
         for name, feeds in inputs.items():

@@ -66,6 +66,13 @@ def test_tensorflow_gives_the_same_answers(served, tmp_path):
             assert_same(own[key], want.numpy(), 1e-4, 1e-4)
 
 
+def test_quantizing_keeps_every_signature_and_its_state(served, tmp_path):
+    unflow.quantize(served, tmp_path / "out", signature="image", backend="numpy")
+    before, after = (unflow.load(path, backend="numpy").signatures["text"] for path in (served, tmp_path / "out"))
+    for _ in range(2):
+        assert_same(after(["a", "c"])["after"], before(["a", "c"])["after"])
+
+
 def test_the_command_keeps_one_signature(served, tmp_path):
     result = CliRunner().invoke(cli, ["optimize", str(served), str(tmp_path / "out"), "--signature", "image", "--json"])
     assert json.loads(result.output)["nodes"][1] == len(ops(tmp_path / "out"))
