@@ -92,3 +92,12 @@ def test_aarch64_code_compiles(monkeypatch, has_byte_products):
     instructions = words[: len(words) // 4 * 4].view(np.uint32)
     is_sdot = (instructions & 0xFFE0FC00 == 0x4E809400) | (instructions & 0xFFC0F400 == 0x4F80E000)
     assert is_sdot.any() == has_byte_products
+
+
+def test_a_product_writes_into_the_padded_input_of_the_next(compiled):
+    def body(b, x):
+        at = place(x.shape[1:-1], (1, 1), (1, 1), (1, 1), "SAME")
+        picked = b.emit(p.Conv(*at), x, b.const(np.eye(3, 8, dtype=np.float32)[None, None]))
+        return product(b, picked, GRIDS[2], 3, 3, 8, 4)
+
+    check(compiled, build(body, ("n", 9, "w", 3)), floats(3, 9, 11, 3), floats(1, 9, 1, 3))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -93,8 +93,7 @@ class Product:
         return 2 * dims.product(self.batch) * self.row_count * self.run * len(self.taps) * self.right.columns
 
     def emit(self, plan: Planner, value: Tensor, destination: Tensor) -> bool:
-        outputs = [self._as_matrices(tensor) for tensor in (value, destination)]
-        if outputs[0] is None or outputs[1] is None:
+        if not (outputs := self._by_rows(value, destination)):
             return False
         batch, right, tile = len(self.batch), self.right, self.right.tile
         resident = estimate(right.nbytes) <= RESIDENT_BYTES
@@ -111,6 +110,7 @@ class Product:
             first = row_block * k.size(block)
             count = k.min(k.size(block), k.size(self.row_count) - first)
             self._list_rows(k, left, indices, row_extents, table, block, first, count)
+            place_of = _row_places(k, outputs[0].shape[batch:-1], block, first, count)
             pace = Ahead.pace_for(k, tile, count)
             start = panel_group * k.size(group)
             with k.loop(start, k.min(start + k.size(group), k.size(right.count))) as panel:
@@ -118,7 +118,7 @@ class Product:
                 weights = k.locate(right.tensor, [*indices, panel])
                 for row, height, sums in self._tiles(k, table, block, count, weights, pace):
                     with k.loop(0, height) as line:
-                        output = Output(k, outputs[0], outputs[1], [*indices, first + row + line])
+                        output = Output(k, outputs[0], outputs[1], [*indices, *place_of(row + line)])
                         write_tile(k, tile, sums + line * tile.width, output, column, masks)
         moved = loops.traffic(left) + loops.traffic(value) + loops.traffic(destination) + right.nbytes
         work = self.flops // (4 * k.lanes) + right.nbytes // 32 + loops.cycles(outputs[0], k.lanes)
@@ -127,6 +127,17 @@ class Product:
         )
         plan.weights.append((estimate(right.nbytes) if right.constant else 0, self.flops))
         return True
+
+    def _by_rows(self, *tensors: Tensor) -> list[Tensor] | None:
+        """As [*batch, *rows, columns], with several axes of rows only for padding or a factor for each image."""
+        views = [view for view in map(self._as_matrices, tensors) if view is not None]
+        if len(views) == len(tensors):
+            return views
+        batch, last = len(self.batch), len(self.source.shape) - 1
+        views = [view for x in tensors if (view := x.reshaped((*self.source.shape[:-1], self.right.columns)))]
+        if self.grouped or len(views) < len(tensors):
+            return None
+        return merged(views, *([axis] for axis in range(batch)), range(batch, last), [last])[1]
 
     def _as_matrices(self, tensor: Tensor) -> Tensor | None:
         if not self.grouped:
@@ -186,6 +197,18 @@ class Product:
                 multiply(row, height, reach, panel, sums := partial + row * tile.width, tap + offset)
                 with k.when((tap + tap_step >= tap_count) & (offset + run_step >= run)):
                     yield row, height, sums
+
+
+def _row_places(k: Kernel, extents: Shape, block: Size, first: Val, count: Val) -> Callable[[Val], list[Val]]:
+    """From the number of a row within its block to its indices. A table saves dividing for each panel."""
+    if len(extents) == 1:
+        return lambda row: [first + row]
+    table, filled = k.scratch(INT64, block * len(extents)), k.variable(0)
+    with k.grid([0, *map(k.size, extents[1:])], first, first + count) as position:
+        for index in position:
+            table[filled.get()] = index
+            filled.set(filled.get() + 1)
+    return lambda row: [table[row * len(extents) + axis] for axis in range(len(extents))]
 
 
 @lru_cache(256)
