@@ -5,21 +5,9 @@ import pytest
 import tensorflow as tf
 
 from tests.serve.harness import Server, config_text
+from tests.serve.models import save, spec
 
 ECHOED = (tf.float32, tf.float64, tf.float16, tf.int64, tf.uint8, tf.bool, tf.string, tf.complex64)
-
-
-def save(path, variables=(), **signatures):
-    """Each signature is a function and the specs of its inputs."""
-    module = tf.Module()
-    module.held = list(variables)
-    functions = {name: tf.function(function, specs, autograph=False) for name, (function, *specs) in signatures.items()}
-    tf.saved_model.save(module, str(path), functions)
-    return path
-
-
-def spec(name, dtype=tf.float32, shape=(None,)):
-    return tf.TensorSpec(shape, dtype, name)
 
 
 def parsed(serialized):

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.serve.models import save, spec
 from unflow.formats.tensors import from_array
 from unflow.runtime import cache
 from unflow.serve import logs, memory
@@ -20,6 +21,7 @@ from unflow.serve.memory import Reading, Threshold
 from unflow.serve.repository import Repository, Target
 from unflow.serve.residency import Residency
 from unflow.serve.settings import CRITICAL, Settings
+from unflow.serve.storage import config_for
 from unflow.serve.worker import shutdown_groups
 
 MODEL = 10**6  # what each loaded version is taken to weigh
@@ -118,6 +120,30 @@ def test_a_half_copied_version_leaves_the_old_one_serving_until_it_is_whole(serv
     shutil.copytree(saved / "times3", base / "2", dirs_exist_ok=True)
     served.poll()
     assert (served.states(), served.answer()) == ({2: "AVAILABLE", 1: "END"}, 3)
+
+
+def test_a_version_whose_vocabulary_has_not_arrived_is_not_served(serve, base, tmp_path):
+    (tmp_path / "words.txt").write_text("0\n1\n")
+    lines = tf.lookup.TextFileInitializer(str(tmp_path / "words.txt"), tf.int64, -2, tf.int64, -1)
+    table = tf.lookup.StaticHashTable(lines, -1)
+    save(base / "2", [table], serving_default=(lambda x: {"y": table.lookup(tf.cast(x, tf.int64))}, spec("x")))
+    (base / "2/assets").rename(tmp_path / "assets")
+    served = serve(ModelConfig("m", base))
+    assert (served.states(), served.answer()) == ({2: "END", 1: "AVAILABLE"}, 2)
+    (tmp_path / "assets").rename(base / "2/assets")
+    served.poll()
+    assert served.answer() == 1
+
+
+def test_a_graph_file_is_served_with_metadata_made_from_its_tensors(serve, tmp_path):
+    with tf.Graph().as_default() as graph:
+        tf.add(tf.compat.v1.placeholder(tf.float32, [None], "x"), 4, "y")
+    (tmp_path / "m.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    served = serve(config_for(tmp_path / "m.pb", None), load_options={"inputs": ["x"], "outputs": ["y"]})
+    assert served.answer() == 5
+    signatures = served.run(served.repository.signature_defs(served.repository.resolve(Target("m"))))
+    x = signatures.signature_def["serving_default"].inputs["x"]
+    assert (x.name, x.dtype, x.tensor_shape.dim[0].size) == ("x:0", 1, -1)
 
 
 def test_an_unchanged_broken_version_is_tried_a_bounded_number_of_times(serve, base):

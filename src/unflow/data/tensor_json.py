@@ -116,7 +116,7 @@ def to_array(value: Any, dtype: DType, name: str) -> Array:
     if len(shape) > MAX_RANK:
         raise InvalidArgumentError(f"input '{name}' is nested more than {MAX_RANK} lists deep")
     if dtype == dtypes.FLOAT32 and types <= _ACCEPTED["f"]:  # the usual case, in half of NumPy's time
-        array = np.empty(shape, dtype)
+        array: Any = np.empty(shape, dtype)
         try:
             struct.pack_into(f"={len(items)}f", array, 0, *items)
             return array
