@@ -78,7 +78,7 @@ def indexing(x, at):
 
 def recurrence(x):
     def step(h, row):
-        h = jnp.tanh(row @ floats(5, 5) + h @ floats(5, 5, seed=1))
+        h = jax.nn.sigmoid(row @ floats(5, 5) + h @ floats(5, 5, seed=1))
         return h, h * 2
 
     return lax.scan(step, jnp.zeros_like(x[:, 0]), x.swapaxes(0, 1))
@@ -149,6 +149,7 @@ def test_a_scan_has_its_input_products_batched_and_copies_no_buffer():
     program, _ = lowered(as_op(recurrence, [x], ["b, t, 5"]), [x])
     (scan,) = [node for node in simplify_loops(program).nodes if node.regions]
     kinds = [type(node.primitive) for node in scan.regions[0].nodes]
+    assert scan.regions[0].results[0].made_by(p.Elementwise).op == "sigmoid"
     assert (type(scan.primitive), kinds.count(p.MatMul), kinds.count(p.Scatter)) == (p.Scan, 1, 0)
 
 

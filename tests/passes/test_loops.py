@@ -214,3 +214,26 @@ def test_the_remaining_lists_become_buffers_for_export(row):
 
 def test_buffers_keep_the_meaning_of_gradient_stacks():
     simplified(case(version_1(nested_gradient), floats(3)), lists_as_buffers)
+
+
+def test_random_counters_and_tests_keep_their_meaning():
+    """The limit and the flag of the first test need not be those of the later ones."""
+    random = np.random.default_rng(0)
+
+    def counting(stride, gain, strict, *numbers):
+        start, limit, later_limit, flag, later_flag = numbers
+
+        def test(i, limit, flag, total):
+            low, high = (i * gain, limit) if stride > 0 else (limit, i * gain)
+            return (low < high if strict else low <= high) & (flag > -3)
+
+        def body(i, limit, flag, total):
+            return i + stride, later_limit, later_flag, total * 3 + i
+
+        i, _, _, total = tf.while_loop(test, body, (start, limit, flag, 1))
+        return i, total
+
+    for _ in range(40):
+        numbers = [i32(n) if random.random() < 0.5 else int(n) for n in random.integers(-4, 8, 5)]
+        stride, gain, strict = (int(random.choice(options)) for options in ([-2, -1, 1, 3], [1, 2], [0, 1]))
+        assert not count(simplified(case(counting, stride, gain, strict, *numbers)), p.While)

@@ -53,7 +53,8 @@ class Programs:
                 isa = machine.instruction_set()
                 name = cache.key(self._identity, self.options, isa, machine.has_byte_products(isa), request)
                 program = Program(*(cache.load(name) or self._build(name, lambda f: self._compile(f, request))))
-                self._frontend = None  # the graph and the checkpoint take more memory than reopening takes time
+                if program.cacheable:  # or else reopening might initialize the variables differently
+                    self._frontend = None  # the graph and the checkpoint take more memory than reopening takes time
                 host = Host(_relower, self.threads, self.options.device)
                 self._ready[request] = Ready(program, Interpreter(program.function, host))
         return self._ready[request]

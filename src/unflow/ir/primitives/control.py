@@ -76,10 +76,7 @@ class If(Typed):
 
 
 class While(Typed):
-    """Operands: whether to start, then the carried values. The region takes those, and gives whether to go on first.
-
-    Both come from one test, on the initial values and on those that a round gives.
-    """
+    """Operands: whether to start, then the carried values. The region takes those, and gives whether to go on first."""
 
 
 class Scan(Typed):

@@ -38,7 +38,19 @@ def _nonzero_divisor(b: Lowering, op: str, x: Value, y: Value, by_zero: Value | 
     return b.select(zero, by_zero, b.map(op, x, b.select(zero, 1, y)))
 
 
+def _operand_of(op: str, x: Value | None, beside: int | None = None) -> Value | None:
+    """The operand of a function that has one, or the other operand where one is the constant `beside`."""
+    if x is None or x.made_by(p.Elementwise) != p.Elementwise(op):
+        return None
+    rest = [operand for operand in x.inputs if beside is None or only_element(operand) != beside]
+    return rest[0] if len(rest) == 1 else None
+
+
 def divide(b: Lowering, x: Value, y: Value) -> Value:
+    """JAX spells the sigmoid out."""
+    logit = _operand_of("neg", _operand_of("exp", _operand_of("add", y, 1)))
+    if logit is not None and only_element(x) == 1 and dtypes.is_float(x.dtype):
+        return b.map("sigmoid", logit)
     return _nonzero_divisor(b, "div", x, y, -1) if dtypes.is_integer(x.dtype) else x / y
 
 

@@ -95,7 +95,7 @@ class _Rows(NamedTuple):
 
     leading: list[int]
     whole: list[int]
-    index: Value
+    numbers: Value
     inside: Value
     places: list[int]  # in the tensor of windows, of the rows' axes and then of the whole ones
 
@@ -142,9 +142,9 @@ def gather(b: Lowering, x: Value, indices: Value, sizes: Shape, layout: Windows)
         raise InvalidArgumentError(f"cannot gather windows of shape {list(sizes)} from {x.type}")
     rows = _rows(b, x.shape, indices, sizes, layout)
     if len(rows.leading) != 1:
-        return arranged(b, b.take(_table(b, x, rows), rows.index), rows.places)
-    (axis,), own, others = rows.leading, rows.places[: rows.index.rank], rows.places[rows.index.rank :]
-    return arranged(b, b.take(x, rows.index, axis), others[:axis] + own + others[axis:])
+        return arranged(b, b.take(_table(b, x, rows), rows.numbers), rows.places)
+    (axis,), own, others = rows.leading, rows.places[: rows.numbers.rank], rows.places[rows.numbers.rank :]
+    return arranged(b, b.take(x, rows.numbers, axis), others[:axis] + own + others[axis:])
 
 
 def scatter(b: Lowering, x: Value, indices: Value, updates: Value, combine: str, layout: Windows) -> Value:
@@ -154,6 +154,6 @@ def scatter(b: Lowering, x: Value, indices: Value, updates: Value, combine: str,
     rows = _rows(b, x.shape, indices, tuple(given.get(axis, 1) for axis in range(x.rank)), layout)
     updates, combine = (-updates, "add") if combine == "sub" else (updates, combine)
     kept = None if rows.inside.const is not None and rows.inside.const.all() else rows.inside
-    table = scatter_rows(b, combine, _table(b, x, rows), rows.index, b.transpose(updates, rows.places), kept)
+    table = scatter_rows(b, combine, _table(b, x, rows), rows.numbers, b.transpose(updates, rows.places), kept)
     order = rows.leading + rows.whole
     return arranged(b, b.reshape(table, [x.shape[axis] for axis in order]), order)

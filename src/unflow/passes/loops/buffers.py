@@ -56,9 +56,9 @@ def _item_shapes(function: Function) -> dict[Value, Shape]:
     shapes: dict[Value, Shape] = {}
     for family in {id(family): family for family in families.values()}.values():
         item, *more = {value.type.item for value in family} - {None} or [None]  # type: ignore[attr-defined]
-        known = isinstance(item, TensorType) and item.known_shape is not None and None not in item.known_shape
-        if known and not more and others.isdisjoint(family):
-            shapes.update(dict.fromkeys(family, item.shape))
+        shape = item.known_shape if isinstance(item, TensorType) else None
+        if shape is not None and None not in shape and not more and others.isdisjoint(family):
+            shapes.update(dict.fromkeys(family, shape))
     return shapes
 
 

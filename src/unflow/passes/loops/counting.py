@@ -6,8 +6,8 @@ What the loop reads from a list by its counter is gathered before it, and what i
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, cast
 
 from unflow.core import dtypes
 from unflow.ir import dims
@@ -58,26 +58,38 @@ class _Loop:
 
         return traced(value, known)
 
-    def rounds(self) -> Size | None:
-        """The test before the first round is the test after round -1."""
-        limits: list[Size] = []
-        starts: Size = 1
-        tests = [self.body.results[0]]
+    def margins(self, test: Value) -> list[Progression] | None:
+        """Numbers that are all at least zero just if the test holds."""
+        found: list[Progression] = []
+        tests, seen = [test], {test}
         while tests:
             test = tests.pop()
-            op = function.op if (function := test.made_by(p.Elementwise)) else None
-            if test not in self.inside:
-                starts *= self.b.dim(self.b.cast(test, dtypes.INT32))
-            elif op == "and" or test.made_by(p.Reshape):
-                tests += test.inputs
-            elif op in ("less", "less_equal"):
-                low, high = map(self.progression, test.inputs)
-                if low is None or high is None or low[1] <= high[1]:
-                    return None
-                limits.append((high[0] - low[0] - (op == "less")) // (low[1] - high[1]) + 2)
+            function = test.made_by(p.Elementwise)
+            op = function.op if function else None
+            if op == "and" or test.made_by(p.Reshape):
+                tests += [part for part in test.inputs if part not in seen]
+                seen.update(test.inputs)
+            elif op in ("less", "less_equal") and None not in (sides := [*map(self.progression, test.inputs)]):
+                low, high = cast("list[Progression]", sides)
+                found.append((high[0] - low[0] - (op == "less"), high[1] - low[1]))
+            elif test not in self.inside:
+                found.append((self.b.dim(self.b.cast(test, dtypes.INT32)) - 1, 0))
             else:
                 return None
-        return starts * dims.maximum(functools.reduce(dims.minimum, limits), 0) if limits else None
+        return found
+
+    def rounds(self, go: Value) -> Size | None:
+        margins = self.margins(self.body.results[0])
+        if not margins or min(stride for _, stride in margins) >= 0 or max(stride for _, stride in margins) > 0:
+            return None
+        counts = [margin // -stride + 2 for margin, stride in margins if stride]
+        fixed = dims.product(dims.nonnegative(margin) for margin, stride in margins if not stride)
+        count = functools.reduce(dims.minimum, counts)
+        # The first test is nearly always what the region's would be after round -1, which gives a simpler size.
+        first = [margin for margin, _ in self.margins(go) or ()]
+        if _conditions(first) == _conditions(margin - stride for margin, stride in margins):
+            return fixed * dims.maximum(count, 0)
+        return dims.product(map(dims.nonnegative, first)) * (1 + fixed * dims.maximum(count - 1, 0))
 
     def is_fixed(self, value: Value) -> bool:
         return value.is_ranked and self.body.defines.isdisjoint(symbols_in(value.type))
@@ -113,9 +125,9 @@ class _Loop:
     def counter(self, parameter: Value, step: Value) -> Value:
         return self.b.cast(step, parameter.dtype) * self.strides[parameter] + self.start[parameter]
 
-    def as_scan(self) -> list[Value] | None:
+    def as_scan(self, go: Value) -> list[Value] | None:
         b, parameters, origin = self.b, self.body.parameters, self.b.origin
-        rounds, writes = self.rounds(), self.writes()
+        rounds, writes = self.rounds(go), self.writes()
         carried = [k for k, parameter in enumerate(parameters) if k not in writes and parameter not in self.strides]
         if rounds is None or any(self.body.binds.intersection(symbols_in(parameters[k].type)) for k in carried):
             return None
@@ -166,6 +178,19 @@ class _Loop:
         return b.emit(ListScatter(length), items, numbers(b, write.at, rounds), value)
 
 
+def _conditions(margins: Iterable[Size]) -> set[Size]:
+    """The separate conditions for all these to be at least zero."""
+    found: set[Size] = set()
+    for margin in margins:
+        condition = margin + 1
+        terms = list(condition.terms.items()) if isinstance(condition, dims.Dim) else []
+        if len(terms) == 1 and terms[0][1] == 1 and dims.bounds(condition) == (0, 1):
+            found.update(atom.dim for atom in terms[0][0])
+        else:
+            found.add(dims.nonnegative(margin))
+    return {0} if 0 in found else found - {1}
+
+
 def _increment(parameter: Value, result: Value) -> int:
     """What each round adds to an integer scalar, or 0."""
 
@@ -200,15 +225,16 @@ class _Counter(Rebuilder):
         regions = [self.region(region) for region in node.regions]
         if isinstance(node.primitive, p.While):
             regions = [hoist(self.b, regions[0], surely_runs=inputs[0].const is not None and bool(inputs[0].const))]
-            if (outputs := _Loop(self.b, inputs[1:], regions[0]).as_scan()) is not None:
+            if (outputs := _Loop(self.b, inputs[1:], regions[0]).as_scan(inputs[0])) is not None:
                 for old, new in zip(node.outputs, outputs):
                     for symbol, size in zip(map(dims.as_symbol, old.type.sizes), new.type.sizes):
                         if symbol is not None and symbol in node.defines and size is not None:
                             self.lengths[symbol] = size
                 return outputs
         if self.lengths:
-            old, node = node, Node(type(node.primitive)(*self.resized(node.primitive.attrs)), (), (), node.origin)
-            node.outputs, node.defines = tuple(self.b.value(self.resized(v.type)) for v in old.outputs), old.defines
+            resized = Node(type(node.primitive)(*self.resized(node.primitive.attrs)), (), (), node.origin)
+            resized.outputs = tuple(self.b.value(self.resized(value.type)) for value in node.outputs)
+            resized.defines, node = node.defines, resized
         return self.b.copy(node, inputs, regions)
 
 

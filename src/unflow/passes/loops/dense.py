@@ -62,7 +62,7 @@ def _read(b: Builder, read: ListRead, shape: Shape, items: Value, index: Value) 
     if len(writes) > MAX_COPIES or (isinstance(read, ListGet) and not is_whole and writes):
         return None
     if not is_whole:
-        some = functools.reduce(dims.maximum, map(_happens, writes), 0)
+        some = functools.reduce(dims.maximum, [0, *map(_happens, writes)])
         b.require(some | read.is_complete | _is_empty(index, length), UNKNOWN_SHAPE)
     if len(writes) == length == index.size == 1 and _position(writes[0], certain=False) == 0:
         item = b.with_shape(writes[0].inputs[-1], shape)
