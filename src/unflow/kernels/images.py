@@ -100,7 +100,7 @@ def _animation(data: bytes, kind: str, channels: int, frames: str) -> Array:
         file.seek(frame)
         picture = np.asarray(file.convert("RGBA"))
         if isinstance(file, GifImageFile):
-            left, top, right, bottom = file.dispose_extent
+            left, top, right, bottom = file.dispose_extent or (0, 0, *file.size)
             height, width = max(height, bottom - top), max(width, right - left)
             drawn[top:bottom, left:right] = True
             picture = picture * (drawn & (picture[..., 3:] > 0))
