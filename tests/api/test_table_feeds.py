@@ -41,6 +41,20 @@ def test_strings_and_empty_cells(make):
         table_feeds(as_columns(make({"x": ["007", None]})), inputs)
 
 
+@pytest.mark.parametrize("start", ["spawn", "fork"])
+def test_a_model_goes_to_worker_processes(start):
+    """In a process of its own: one that has imported TensorFlow cannot fork safely."""
+    program = f"""
+import multiprocessing, unflow
+model = unflow.load({str(WINE / "model")!r})
+feeds = [{{name: [value] * 5000 for name in model.default.inputs}} for value in (1.0, 9.0)]
+expected = [model(each)["probabilities"].tolist() for each in feeds]
+with multiprocessing.get_context({start!r}).Pool(1) as pool:
+    assert [result["probabilities"].tolist() for result in pool.map(model, feeds)] == expected
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
+
+
 @pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="Ray is not installed")
 def test_scoring_on_a_local_ray(tmp_path):
     # Even with usage statistics off, Ray asks cloud metadata servers where it runs, unless this file tells it.
