@@ -90,8 +90,8 @@ def _profile_as_text(profile: Profile) -> Iterator[str]:
     ranked = sorted(kinds, key=kinds.__getitem__, reverse=True)
     yield from columns((_duration(kinds[kind]), f"{kinds[kind] / total:.1%}", kind) for kind in ranked)
     if profile.limits:
-        flops, bandwidth = profile.limits.flops_a_second / 1e9, profile.limits.bytes_a_second / 1e9
-        yield f"  The machine's limits: {flops:.0f} GFLOP/s, and {bandwidth:.0f} GB/s from main memory."
+        peak, bandwidth = profile.limits.flops_a_second / 1e9, profile.limits.bytes_a_second / 1e9
+        yield f"  The machine's limits: {peak:.0f} GFLOP/s, and {bandwidth:.0f} GB/s from main memory."
 
 
 def _duration(seconds: float) -> str:

@@ -168,7 +168,7 @@ def proved(condition: Size) -> bool:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    return math.prod(sizes)  # type: ignore[type-var]
+    return math.prod(sizes)
 
 
 def total(sizes: Iterable[Size]) -> Size:

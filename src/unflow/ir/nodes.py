@@ -78,7 +78,7 @@ class Value:
     def is_ranked(self) -> bool:
         return isinstance(self.type, TensorType) and self.type.known_shape is not None
 
-    def made_by(self, kind: type[P]) -> P | None:  # type: ignore[valid-type]
+    def made_by(self, kind: type[P]) -> P | None:
         """The primitive that computes this value, if it is of that kind."""
         return self.node.primitive if self.node is not None and isinstance(self.node.primitive, kind) else None
 

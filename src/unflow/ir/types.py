@@ -15,7 +15,7 @@ Sizes = tuple["Size | None", ...]  # None asks the builder for a new symbol
 class Type:
     """`sizes` are the numbers that a run-time value shows; the first value to show a symbol defines it."""
 
-    __slots__ = ()
+    __slots__: tuple[str, ...] = ()
     dtype: DType
 
     @property

@@ -63,7 +63,8 @@ class Interpreter:
     def shortcut(self, inputs: Sequence[str], outputs: Sequence[str]) -> Any:
         """A quicker way from named arrays to named arrays, if the function is one cluster that offers one."""
         function = self.function
-        if len(function.nodes) != 1 or not hasattr(cluster := self.clusters.get(function.nodes[0]), "shortcut"):
+        cluster: Any = self.clusters.get(function.nodes[0]) if len(function.nodes) == 1 else None
+        if not hasattr(cluster, "shortcut"):
             return None
         input_name, output_name = dict(zip(function.parameters, inputs)), dict(zip(function.results, outputs))
         node = function.nodes[0]

@@ -45,9 +45,9 @@ class Image:
             raise UnsupportedError(f"this system does not let generated code run ({reason}); use backend='numpy'")
 
 
-def _c_function(name: str) -> int | None:
+def _c_function(name: str) -> int:
     library = _process if hasattr(_process, name) else ctypes.CDLL("libm.so.6")
-    return ctypes.cast(getattr(library, name), ctypes.c_void_p).value
+    return ctypes.cast(getattr(library, name), ctypes.c_void_p).value or 0
 
 
 _images: weakref.WeakValueDictionary[bytes, Image] = weakref.WeakValueDictionary()

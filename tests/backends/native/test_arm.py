@@ -27,9 +27,9 @@ SYSTEM_CALL = [0xAA0303E8, 0xD4000001, 0xD65F03C0]  # mov x8, x3; svc 0; ret
 def start_routine(frame, memory, nbytes, system_call):
     """Runs the instructions, writes the memory to standard output, and exits with their status."""
     k = Code(TARGETS["neon"])
-    status = k.run(sequencer._execute(k.target), k.int(frame).pointer(INT64), 2**62)
+    status = k.run(sequencer._execute(k.target), k.integer(frame).pointer(INT64), 2**62)
     for operands in ((1, memory, nbytes, WRITE), (status, 0, 0, EXIT)):
-        k.call(k.int(system_call).pointer(INT64), INT64, 1, *operands)
+        k.call(k.integer(system_call).pointer(INT64), INT64, 1, *operands)
     return k.finish()
 
 
@@ -43,11 +43,18 @@ def executable(content, entry):
     return (header + segment).ljust(PAGE, b"\0") + content
 
 
-@pytest.mark.skipif(QEMU is None and not os.environ.get("CI"), reason="qemu-user is not installed")
+needs_qemu = pytest.mark.skipif(QEMU is None and not os.environ.get("CI"), reason="qemu-user is not installed")
+
+
+@needs_qemu
 @pytest.mark.parametrize("name", LAYERS)
 def test_neon_kernels_agree_with_the_host(name, tmp_path):
     build, arrays, options = LAYERS[name]
     function = trace(build, arrays, options["free"])
+    assert_close(under_qemu(function, arrays, tmp_path), Interpreter(function, Host())(arrays), options["tolerance"])
+
+
+def under_qemu(function, arrays, tmp_path):
     memory, used = np.zeros(MEMORY, np.uint8), 0
 
     def place(nbytes, alignment=64):
@@ -72,4 +79,4 @@ def test_neon_kernels_agree_with_the_host(name, tmp_path):
     program.chmod(0o700)
     after = subprocess.run([QEMU, program], capture_output=True, check=True, timeout=120).stdout
     memory[: len(after)] = np.frombuffer(after, np.uint8)
-    assert_close(results, Interpreter(function, Host())(arrays), options["tolerance"])
+    return results

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.backends.native.test_arm import needs_qemu, under_qemu
 from tests.passes.rewrites import build, floats
 from unflow.backends.native.backend import Native
 from unflow.backends.native.codegen.target import TARGETS
@@ -84,14 +85,14 @@ def test_nan_reaches_the_end_of_its_own_image(compiled):
     assert np.isfinite(y[0]).all() and np.isnan(y[1]).all()
 
 
+@needs_qemu
 @pytest.mark.parametrize("has_byte_products", [False, True])
-def test_aarch64_code_compiles(monkeypatch, has_byte_products):
+def test_neon_agrees_with_the_host(monkeypatch, tmp_path, has_byte_products):
     monkeypatch.setattr(machine, "has_byte_products", lambda _: has_byte_products)
-    (cluster,) = natively(build(lambda b, x: product(b, x, (), 8, 16), ("n", 8)), "neon").nodes
-    words = cluster.primitive.payload["image"].view(np.uint8)
-    instructions = words[: len(words) // 4 * 4].view(np.uint32)
-    is_sdot = (instructions & 0xFFE0FC00 == 0x4E809400) | (instructions & 0xFFC0F400 == 0x4F80E000)
-    assert is_sdot.any() == has_byte_products
+    function = build(lambda b, x: [product(b, x, grid, 3, 3, 6, 10) for grid in GRIDS], ("n", 4, 5, 6))
+    x = floats(2, 4, 5, 6)
+    for got, want in zip(under_qemu(function, [x], tmp_path), Interpreter(function, Host())([x]), strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4)
 
 
 def test_a_product_writes_into_the_padded_input_of_the_next(compiled):

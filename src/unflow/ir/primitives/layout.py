@@ -31,6 +31,11 @@ def same_dtype(*types: TensorType) -> None:
         raise InvalidArgumentError(f"the element types differ: {', '.join(map(str, types))}")
 
 
+def _index(slices: Iterable[slice]) -> Any:
+    """The ellipsis keeps a scalar an array."""
+    return (*slices, ...)
+
+
 class Reshape(Primitive):
     shape: Shape
     moves_data = True
@@ -85,8 +90,9 @@ class BroadcastTo(Primitive):
             yield dims.equal(size, wanted) | dims.equal(size, 1), *complaint
 
     def evaluate(self, x: Array) -> Array:
-        check_tensor_size(self.shape, x.itemsize)  # type: ignore[arg-type]
-        return np.broadcast_to(x, self.shape)
+        shape: Any = self.shape
+        check_tensor_size(shape, x.itemsize)
+        return np.broadcast_to(x, shape)
 
     def simplify(self, b: Builder, x: Value) -> Value | None:
         if x.shape == self.shape[len(self.shape) - x.rank :] and x.size == dims.product(self.shape):
@@ -114,8 +120,8 @@ class Slice(Primitive):
             yield inside | dims.equal(size, 0), message, (self.shape, self.starts, x.shape)
 
     def evaluate(self, x: Array) -> Array:
-        x = x[(*(slice(start, None, step) for start, step in zip(self.starts, self.steps)), ...)]
-        return x[(*map(slice, self.shape), ...)]
+        stepped = x[_index(slice(start, None, step) for start, step in zip(self.starts, self.steps))]
+        return stepped[_index(map(slice, self.shape))]
 
     def simplify(self, b: Builder, x: Value) -> Value | None:
         if self.shape == x.shape and all(start == 0 for start in self.starts):
@@ -143,7 +149,7 @@ class UpdateSlice(Primitive):
 
     def evaluate(self, x: Array, block: Array) -> Array:
         result = x.copy()
-        result[(*(slice(start, start + size) for start, size in zip(self.starts, block.shape)), ...)] = block
+        result[_index(slice(start, start + size) for start, size in zip(self.starts, block.shape))] = block
         return result
 
 
@@ -197,7 +203,7 @@ class Pad(Primitive):
         shape: Any = [low + size + high for size, (low, high) in zip(x.shape, self.pads)]
         check_tensor_size(shape, x.itemsize)
         result = np.full(shape, fill, x.dtype)
-        result[(*(slice(low, low + size) for size, (low, _) in zip(x.shape, self.pads)), ...)] = x
+        result[_index(slice(low, low + size) for size, (low, _) in zip(x.shape, self.pads))] = x
         return result
 
     def simplify(self, b: Builder, x: Value, fill: Value) -> Value | None:

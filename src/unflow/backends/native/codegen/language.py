@@ -135,11 +135,13 @@ class Val:
 
     def lane(self, index: Int) -> Val:
         return (
-            self if self.lanes == 1 else self.code.emit(self.dtype, 1, f"extractelement {self}, {self.code.int(index)}")
+            self
+            if self.lanes == 1
+            else self.code.emit(self.dtype, 1, f"extractelement {self}, {self.code.integer(index)}")
         )
 
     def with_lane(self, index: Int, value: Val) -> Val:
-        return self.code.emit(self.dtype, self.lanes, f"insertelement {self}, {value}, {self.code.int(index)}")
+        return self.code.emit(self.dtype, self.lanes, f"insertelement {self}, {value}, {self.code.integer(index)}")
 
     def pointer(self, dtype: DType) -> Pointer:
         """An address as a pointer."""
@@ -167,7 +169,7 @@ class Pointer:
     def __add__(self, offset: Int) -> Pointer:
         if isinstance(offset, int) and offset == 0:
             return self
-        step = f"getelementptr {scalar_type(self._stored)}, {self}, {self.code.int(offset)}"
+        step = f"getelementptr {scalar_type(self._stored)}, {self}, {self.code.integer(offset)}"
         return Pointer(self.code, self.dtype, self.code.assign(step))
 
     def __getitem__(self, offset: Int) -> Val:
@@ -222,11 +224,11 @@ class Pointer:
         return self.code.emit(INT64, 1, f"load atomic i64, {self} seq_cst, align 8")
 
     def atomic_store(self, value: Int, order: str = "seq_cst") -> None:
-        self.code.line(f"store atomic {self.code.int(value)}, {self} {order}, align 8")
+        self.code.line(f"store atomic {self.code.integer(value)}, {self} {order}, align 8")
 
     def atomic(self, op: str, value: Int) -> Val:
         """Applies `add` or `xchg`, and gives the old value."""
-        return self.code.emit(INT64, 1, f"atomicrmw {op} {self}, {self.code.int(value)} seq_cst")
+        return self.code.emit(INT64, 1, f"atomicrmw {op} {self}, {self.code.integer(value)} seq_cst")
 
 
 class _Typed(NamedTuple):
@@ -241,7 +243,7 @@ class Variable:
     """A value that changes in loops and branches. It ends up in a register."""
 
     def __init__(self, code: Code, initial: Number) -> None:
-        self.first = first = initial if isinstance(initial, Val) else code.int(int(initial))
+        self.first = first = initial if isinstance(initial, Val) else code.integer(int(initial))
         self.place = code.assign(f"alloca {first.type}", at_entry=True)
         self.set(first)
 
@@ -313,7 +315,7 @@ class Code:
 
     def call(self, callee: str | Routine | Pointer, dtype: DType | None, lanes: int, *arguments: Any) -> Any:
         """Call an intrinsic or a C library function by name, a routine, or a pointer to code."""
-        arguments = tuple(self.int(argument) if isinstance(argument, int) else argument for argument in arguments)
+        arguments = tuple(self.integer(argument) if isinstance(argument, int) else argument for argument in arguments)
         returns = "void" if dtype is None else type_of(dtype, lanes)
         if isinstance(callee, Pointer):
             name = callee.text
@@ -360,11 +362,11 @@ class Code:
         items = [self.const(number, dtype) for number in numbers]
         return items[0] if len(items) == 1 else Val(self, dtype, len(items), f"<{', '.join(map(str, items))}>")
 
-    def int(self, value: Int) -> Val:
+    def integer(self, value: Int) -> Val:
         return value if isinstance(value, Val) else Val(self, INT64, 1, str(value))
 
     def unify(self, *operands: Number) -> list[Val]:
-        values = [operand for operand in operands if isinstance(operand, Val)] or [self.int(0)]
+        values = [operand for operand in operands if isinstance(operand, Val)] or [self.integer(0)]
         lanes, dtype = max(value.lanes for value in values), values[0].dtype
         return [x.splat(lanes) if isinstance(x, Val) else self.const(x, dtype, lanes) for x in operands]
 
@@ -455,10 +457,10 @@ class Code:
     def loop(self, start: Int, stop: Int, step: Int = 1) -> Iterator[Val]:
         counter = self.variable(start)
         head, after = self.label(), self.label()
-        self.jump(after, self.int(start) >= stop)
+        self.jump(after, self.integer(start) >= stop)
         self.fall_to(head)
         yield (index := counter.get())
-        counter.set(following := self.emit(INT64, 1, f"add nsw {index}, {self.int(step).text}"))
+        counter.set(following := self.emit(INT64, 1, f"add nsw {index}, {self.integer(step).text}"))
         self.line(f"br {following < stop}, label %{head}, label %{after}")
         self.place(after)
 
@@ -491,8 +493,8 @@ class Code:
             with self.loop(start, end, lanes) as position:
                 yield position, None
         if isinstance(rest, Val) or rest:
-            with self.when(self.int(rest) > 0):
-                yield self.int(end), self.first_lanes(rest, lanes)
+            with self.when(self.integer(rest) > 0):
+                yield self.integer(end), self.first_lanes(rest, lanes)
 
     @contextmanager
     def grid(self, extents: Sequence[Int], start: Int, stop: Int) -> Iterator[list[Val]]:
@@ -504,7 +506,8 @@ class Code:
         position = self.variable(start)
         with self.repeat() as done:
             self.jump(done, (rest := position.get()) >= stop)
-            left, indices = stop - rest, []
+            left = stop - rest
+            indices: list[Val] = []
             for extent in reversed(extents[1:]):
                 quotient = rest // extent
                 indices.insert(0, rest - quotient * extent)

@@ -80,7 +80,7 @@ class Kernel(Code):
 
     def tasks(self, *extents: Size) -> AbstractContextManager[list[Val]]:
         """Loops over this call's share of a grid of tasks."""
-        return self.grid([0, *map(self.size, extents[1:])][: len(extents)], self.start, self.stop)
+        return self.grid([0, *map(self.size, extents[1:])] if extents else [], self.start, self.stop)
 
     def fail(self, condition: Val, fault: Int, detail: Val | None = None) -> None:
         """Where a lane of `condition` is true, end the call with a fault of the schedule's."""

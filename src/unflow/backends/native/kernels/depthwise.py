@@ -42,7 +42,7 @@ class Depthwise:
         if outputs[0] is None or outputs[1] is None:
             return False
         feeder, image = self._feeder(plan)
-        tile, panels, rows = self.tile, self.weights.count, self.size[0]
+        tile, panels, rows = self.tile, self.weights.panel_count, self.size[0]
         wanted = dims.ceildiv(4 * plan.threads - 4, dims.maximum(shape[0] * panels, 1))
         bands = dims.maximum(dims.maximum(dims.minimum(wanted, rows // 7), dims.ceildiv(rows, TALLEST_BAND)), 1)
         bands = dims.select(bands > 1, dims.ceildiv(bands, plan.threads) * plan.threads, 1)
@@ -116,7 +116,7 @@ class Depthwise:
         table, weights = k.stack(INT64, tile.height), k.locate(right, [panel])
         start, step = k.locate(feeder.source, indices), k.size(feeder.source.strides[2])
         reach = Reach(k.size(feeder.run), 0, k.sizes(feeder.taps), k.size(len(feeder.taps)))
-        depth, width = reach.run * reach.count, k.size(rest.shape[2])
+        depth, width = reach.run * reach.tap_count, k.size(rest.shape[2])
         tiles = (width + (tile.height - 1)) // tile.height
         pace = Ahead.pace_for(k, tile, tiles * tile.height * k.size(rest.shape[1]))
         with tile.rows(k, width) as (first, height):

@@ -106,14 +106,16 @@ def transposer(target: Target) -> Routine:
             (destination + destination_stride * n).store(vector)
         k.ret()
     square = k.stack(FLOAT32, k.lanes**2)
-    with k.loop(0, k.lanes) as n:
-        (square + n * k.lanes).store(
-            (source + source_stride * k.min(n, rows - 1)).load(k.lanes, k.first_lanes(columns, k.lanes))
+    with k.loop(0, k.lanes) as line:
+        (square + line * k.lanes).store(
+            (source + source_stride * k.min(line, rows - 1)).load(k.lanes, k.first_lanes(columns, k.lanes))
         )
     for row, vector in enumerate(k.transposed([(square + row * k.lanes).load(k.lanes) for row in lanes])):
         (square + row * k.lanes).store(vector)
-    with k.loop(0, columns) as n:
-        (destination + destination_stride * n).store((square + n * k.lanes).load(k.lanes), k.first_lanes(rows, k.lanes))
+    with k.loop(0, columns) as line:
+        (destination + destination_stride * line).store(
+            (square + line * k.lanes).load(k.lanes), k.first_lanes(rows, k.lanes)
+        )
     return k.finish()
 
 

@@ -51,7 +51,7 @@ class Pooling:
                     pixel = k.locate(image, [number, *(nest.enter_context(k.loop(*span)) for span in ranges)])
                     total.set(combine(total.get(), (pixel + column).load(lanes, mask)))
                 output.write(
-                    column, total.get() if pool.op == "max" else total.get() / k.int(count).to(image.dtype), mask
+                    column, total.get() if pool.op == "max" else total.get() / k.integer(count).to(image.dtype), mask
                 )
         reads = dims.product(shape) * dims.product(pool.window)
         moved = loops.traffic(image) + loops.traffic(destination)

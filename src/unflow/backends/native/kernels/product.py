@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -52,7 +52,7 @@ class Panels(NamedTuple):
         return cls(tile, view, columns, False)
 
     @property
-    def count(self) -> Size:
+    def panel_count(self) -> Size:
         return self.tensor.shape[-3]
 
     @property
@@ -101,8 +101,8 @@ class Product:
         axes = [[axis] for axis in range(batch)], range(batch, len(left.shape) - 1), [len(left.shape) - 1]
         (*_, row_extents, _), (left,) = merged([left], *axes[0], *axes[1:])
         depth, matrices = self.run * len(self.taps), dims.product(self.batch)
-        block, group = _blocking(tile, self.row_count, depth, right.count, matrices, resident, plan.threads)
-        grid = *self.batch, dims.ceildiv(self.row_count, block), dims.ceildiv(right.count, group)
+        block, group = _blocking(tile, self.row_count, depth, right.panel_count, matrices, resident, plan.threads)
+        grid = *self.batch, dims.ceildiv(self.row_count, block), dims.ceildiv(right.panel_count, group)
 
         k = plan.kernel()
         table = k.scratch(INT64, block)
@@ -113,7 +113,7 @@ class Product:
             place_of = _row_places(k, outputs[0].shape[batch:-1], block, first, count)
             pace = Ahead.pace_for(k, tile, count)
             start = panel_group * k.size(group)
-            with k.loop(start, k.min(start + k.size(group), k.size(right.count))) as panel:
+            with k.loop(start, k.min(start + k.size(group), k.size(right.panel_count))) as panel:
                 masks = panel_masks(k, tile, right.columns, column := panel * tile.width)
                 weights = k.locate(right.tensor, [*indices, panel])
                 for row, height, sums in self._tiles(k, table, block, count, weights, pace):
@@ -169,14 +169,16 @@ class Product:
             table[filled.get()] = start.address
             filled.set(filled.get() + 1)
 
-    def _tiles(self, k: Kernel, table: Pointer, block: Size, count: Val, weights: Pointer, pace: Val):  # type: ignore[no-untyped-def]
+    def _tiles(
+        self, k: Kernel, table: Pointer, block: Size, count: Val, weights: Pointer, pace: Val
+    ) -> Iterator[tuple[Val, Val, Pointer]]:
         """Gives the first row, the height and the sums of each finished tile."""
         tile, deepest = self.right.tile, PANEL_BYTES // (4 * self.right.tile.width)
         taps, tap_count, run = k.sizes(self.taps), k.size(len(self.taps)), k.size(self.run)
         stride = k.size(self.right.tensor.strides[-2])
 
         def multiply(row: Val, height: Val, reach: Reach, panel: Pointer, sums: Pointer, accumulate: Int) -> None:
-            depth = reach.run * reach.count
+            depth = reach.run * reach.tap_count
             ahead = Ahead.spread(k, tile, panel + depth * stride, depth, row, pace) if self.right.constant else None
             tile.multiply(k, table + row, height, reach, panel, stride, sums, accumulate=accumulate, ahead=ahead)
 

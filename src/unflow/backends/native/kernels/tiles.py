@@ -86,7 +86,7 @@ class Tile(NamedTuple):
             rows,
             height,
             taps,
-            left.count,
+            left.tap_count,
             left.first,
             left.run,
             panel,
@@ -98,12 +98,12 @@ class Tile(NamedTuple):
 
 
 class Reach(NamedTuple):
-    """What is read of each row: `run` elements, from `first` plus each of `count` offsets."""
+    """What is read of each row: `run` elements, from `first` plus each of the offsets in `taps`."""
 
     run: Int
     first: Int = 0
     taps: Pointer | None = None
-    count: Int = 1
+    tap_count: Int = 1
 
 
 class Ahead(NamedTuple):
@@ -119,7 +119,7 @@ class Ahead(NamedTuple):
 
     @staticmethod
     def pace_for(k: Code, tile: Tile, rows: Int) -> Val:
-        tiles = (k.int(rows) + (tile.height - 1)) // tile.height
+        tiles = (k.integer(rows) + (tile.height - 1)) // tile.height
         return k.min((tiles + (tile.width * 4 - 1)) // k.max(tiles, 1), 64)
 
 

@@ -52,8 +52,9 @@ def best_axes(target: Target, conv: Conv, window: tuple[int, ...], inputs: int, 
         tiles, points = int(dims.product(_tile_counts(size, axes, conv.dilations))), axes[0].points * axes[1].points
         return product(tiles, points) + tiles * (points * (4 * (padded_in + padded_out) / lanes + 4) + 100)
 
-    best = min(itertools.product(*(filtering.choices(taps, 1 in window) for taps in window)), key=cycles, default=None)  # type: ignore[arg-type]
-    return best if best and cycles(best) < WORTHWHILE * product(math.prod(size), math.prod(window)) else None  # type: ignore[return-value, arg-type]
+    down, across = (filtering.choices(taps, 1 in window) for taps in window)
+    best = min(itertools.product(down, across), key=cycles, default=None)
+    return best if best and cycles(best) < WORTHWHILE * product(math.prod(size), math.prod(window)) else None
 
 
 def _tile_counts(size: Shape | list[int], axes: Axes, rates: tuple[int, ...]) -> list[Size]:
@@ -82,10 +83,10 @@ def _input_routine(target: Target, axes: Axes) -> Routine:
             line = [(places[x + row * columns].pointer(FLOAT32) + channel).load(k.lanes, mask) for row in range(rows)]
             for row, value in enumerate(axes[0].of_input(line)):
                 (halfway + (x + row * columns) * k.lanes).store(value)
-        for row in k.steps(rows, unrolled=1 in (rows, columns)):
-            line = [(halfway + (row * columns + x) * k.lanes).load(k.lanes) for x in range(columns)]
+        for step in k.steps(rows, unrolled=1 in (rows, columns)):
+            line = [(halfway + (step * columns + x) * k.lanes).load(k.lanes) for x in range(columns)]
             for x, value in enumerate(axes[1].of_input(line)):
-                (result + ((row * columns + x) * plane + channel)).store(value)
+                (result + ((step * columns + x) * plane + channel)).store(value)
     return k.finish()
 
 

@@ -102,7 +102,8 @@ def _decline_attention(node: Node) -> str | None:
 @plans(p.Attention, decline=_decline_attention)
 def attend(plan: Planner, node: Node, q: Value, k: Value, v: Value, bias: Value | None = None) -> Tensor:
     added = None if bias is None else plan.stored(bias).broadcast((*q.shape[:3], k.shape[2]))
-    return attention.attend(plan, *(plan.stored(x, True) for x in (q, k, v)), added, node.primitive.attrs[0])  # type: ignore[call-arg]
+    queries, keys, values = (plan.stored(x, True) for x in (q, k, v))
+    return attention.attend(plan, queries, keys, values, added, node.typed(p.Attention).scale)
 
 
 def _decline_transform(node: Node) -> str | None:

@@ -39,7 +39,7 @@ class Reader:
         self.k.jump(self.malformed, ~condition)
 
     def take(self, count: Int) -> Val:
-        self.require(self.k.int(count).to(UINT64) <= self.left.to(UINT64))
+        self.require(self.k.integer(count).to(UINT64) <= self.left.to(UINT64))
         self.position.set((start := self.position.get()) + count)
         return start
 
@@ -53,7 +53,7 @@ class Reader:
             shift.set(bits := shift.get() + 7)
             self.require(bits < 7 * wire.MAX_VARINT_BYTES)
             byte = self.byte()
-            number.set(number.get() & (k.int(1) << bits) - 1 | byte << bits)
+            number.set(number.get() & (k.integer(1) << bits) - 1 | byte << bits)
             k.jump(done, byte < 128)
         return number.get()
 
