@@ -28,8 +28,8 @@ def run(*command: object, cwd: Path) -> str:
     return subprocess.run(list(map(str, command)), cwd=cwd, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def check(python: str, requirement: str, extra: str | None, extras: list[str], backend: str) -> float:
-    """The megabytes installed."""
+def check(python: str, way: str, requirement: str, extras: list[str]) -> bool:
+    extra = way if way in extras else None
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         shutil.copytree(ROOT / "examples/wine", folder / "wine")
@@ -38,15 +38,15 @@ def check(python: str, requirement: str, extra: str | None, extras: list[str], b
         files = [path for path in (folder / "venv").rglob("*") if path.is_file() and not path.is_symlink()]
         megabytes = sum(path.stat().st_size for path in files) / 1e6
         unflow = folder / "venv/bin/unflow"
-        assert len(run(unflow, *RUN, "--backend", backend, cwd=folder).splitlines()) == 36
+        assert len(run(unflow, *RUN, cwd=folder).splitlines()) == 36
         run(unflow, "--help", cwd=folder)
-        if extra in USES:
-            run(unflow, *USES[extra], cwd=folder)
-        for missing in () if extra else USES.keys() & extras:
-            failed = subprocess.run([unflow, *USES[missing]], cwd=folder, capture_output=True, text=True)
-            assert failed.returncode == 1 and f"unflow[{missing}]" in failed.stderr, failed.stderr
-        assert extra or megabytes <= BASE_MEGABYTES, f"the base install takes {megabytes:.0f} MB"
-        return megabytes
+        faults = [] if extra or megabytes <= BASE_MEGABYTES else [f"the limit is {BASE_MEGABYTES} MB"]
+        for used in USES.keys() & ([extra] if extra else extras):
+            done = subprocess.run([unflow, *USES[used]], cwd=folder, capture_output=True, text=True)
+            if done.returncode if extra else f"unflow[{used}]" not in done.stderr:
+                faults.append(f"`unflow {' '.join(USES[used])}` ended with {done.stderr.strip()[-100:]!r}")
+        print(f"{way}: {megabytes:.0f} MB", *faults, sep="\n  ", flush=True)
+        return not faults
 
 
 def main() -> None:
@@ -55,7 +55,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ways", nargs="*", default=["wheel", "sdist", "git", *extras])
     parser.add_argument("--python", default=sys.executable)
-    parser.add_argument("--backend", default="native")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -65,9 +64,8 @@ def main() -> None:
         run(sys.executable, "-c", f"{build}; b.build_wheel('..'); b.build_sdist('..')", cwd=folder / "clone")
         (wheel,), (sdist,) = folder.glob("*.whl"), folder.glob("*.tar.gz")
         sources = {"wheel": wheel, "sdist": sdist, "git": f"git+{(folder / 'clone').as_uri()}"}
-        for way in options.ways:
-            requirement, extra = (sources[way], None) if way in sources else (f"{wheel}[{way}]", way)
-            print(f"{way}: {check(options.python, requirement, extra, extras, options.backend):.0f} MB", flush=True)
+        passed = [check(options.python, way, sources.get(way, f"{wheel}[{way}]"), extras) for way in options.ways]
+    sys.exit(not all(passed))
 
 
 if __name__ == "__main__":

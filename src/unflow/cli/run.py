@@ -174,6 +174,7 @@ def _with_progress(results: Iterator[Results]) -> Iterator[Results]:
     with click.progressbar(range(1000), file=sys.stderr, item_show_func=lambda _: f"{rows:,} rows") as bar:
         for result in results:
             rows += result.rows
+            bar.show_eta = result.progress > 0
             bar.make_step(max(0, int(result.progress * 1000) - bar.pos))
             bar.render_progress()  # a pipe has no length, but its count of rows still grows
             yield result
