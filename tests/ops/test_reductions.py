@@ -33,6 +33,19 @@ test_reductions = table(
     may_defer=False,
 )
 
+
+def saliency(x, scale):
+    x = tf.ensure_shape(x, [None, None, 3])
+    centred = x - tf.reduce_mean(x, 1, keepdims=True)
+    return tf.gradients(tf.reduce_max(tf.tanh(centred * tf.ensure_shape(scale, [3]) + x), 2), [x, scale])
+
+
+test_gradients_of_broadcasts = table(
+    [case(saliency, floats(*shape, 3), floats(3)) for shape in [(2, 4), (1, 4), (2, 1)]],
+    [case(lambda x, y: tf.gradients(x * y, [x, y]), floats(rows, 3), floats(2, 3)).deferring() for rows in (1, 2)],
+    may_defer=False,
+)
+
 test_positions = table(
     [case(op, input=ints(4, 9, high=3), dimension=axis) for op in (raw.ArgMax, raw.ArgMin) for axis in (0, -1)],
     [case(op, input=SPOILED, dimension=1, output_type=tf.int32) for op in (raw.ArgMax, raw.ArgMin)],

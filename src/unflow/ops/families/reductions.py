@@ -7,7 +7,9 @@ from unflow.core.dtypes import DType
 from unflow.core.errors import InvalidArgumentError
 from unflow.ir import dims
 from unflow.ir import primitives as p
+from unflow.ir.dims import Dim, Size
 from unflow.ir.nodes import Value
+from unflow.ir.symbolic import elements
 from unflow.kernels import reductions as kernels
 from unflow.ops.lowering import Lowering
 from unflow.ops.registry import lowers
@@ -22,9 +24,30 @@ def _axes(b: Lowering, x: Value, axes: Value) -> list[int]:
     return chosen
 
 
+def _axes_that_matter(x: Value, axes: Value) -> list[int] | None:
+    """Gradients pick their axes by conditions on sizes. Reducing an axis of size 1 changes nothing, picked or not."""
+    while axes.made_by(p.Cast) or axes.made_by(p.Reshape):
+        axes = axes.inputs[0]
+    made = axes.made_by(p.Kernel)
+    picked = elements(axes.inputs[0]) if made and made.name == "searching.nonzero" else None
+    if picked is None or picked.shape != (x.rank,):
+        return None
+    decided = [_unless_one(condition, size) for condition, size in zip(picked, x.shape)]
+    return [axis for axis, flag in enumerate(decided) if flag] if dims.is_static(decided) else None
+
+
+def _unless_one(condition: Size, size: Size) -> Size:
+    """The condition, given that the size is not 1."""
+    is_one = dims.equal(size, 1)
+    if isinstance(is_one, Dim) and is_one.atom:
+        return dims.substitute(condition, {is_one.atom: 0})
+    return 0 if size == 1 else condition
+
+
 @lowers(*COMBINERS)
 def reduce(b: Lowering, x: Value, axes: Value, *, op: str, keep_dims: bool) -> Value:
-    return b.reduce(COMBINERS[op], x, _axes(b, x, axes), keep_dims)
+    chosen = _axes_that_matter(x, axes) if keep_dims else None
+    return b.reduce(COMBINERS[op], x, _axes(b, x, axes) if chosen is None else chosen, keep_dims)
 
 
 @lowers("Mean")
