@@ -51,6 +51,10 @@ def old_and_new(x, item):
     return stacked(put(items, 1, item)), stacked(put(items, 2, item)), stacked(items)
 
 
+def resized(x, length):
+    return stacked(raw.TensorListResize(input_handle=from_rows(x), size=length))
+
+
 def gathered(x, at):
     return raw.TensorListGather(input_handle=from_rows(x), indices=at, element_shape=-1, element_dtype=F)
 
@@ -86,7 +90,7 @@ test_tensor_lists = table(
     case(lambda x, y: stacked(pushed(x, y)), floats(2), floats(3)).failing(),
     case(lambda x, y: popped(pushed(x, y)), floats(2), floats(3, 1)),
     case(lambda: popped(pushed())).failing(),
-    [case(lambda x, n: stacked(raw.TensorListResize(input_handle=from_rows(x), size=n)), rows, i32(n)) for n in (2, 3, 6)],
+    [case(resized, rows, i32(length)) for length in (2, 3, 6)],
     case(gathered, rows, i32([3, 0, 3])),
     case(gathered, rows, i32([4])).failing(),
     [case(scattered, rows, i32([5, 0, 2, 1]), i32(length)) for length in (-1, 8)],
