@@ -8,9 +8,10 @@ import pytest
 
 from tests.backends.native.harness import assert_close, check, compiled, normal, trace
 from tests.backends.native.layers import LAYERS, dense
-from unflow.core.dtypes import BOOL
+from unflow.core.dtypes import BOOL, INT32
 from unflow.core.errors import DeadlineError, InvalidArgumentError, LimitError
 from unflow.ir import primitives as p
+from unflow.ir.types import TensorType
 from unflow.runtime.interpreter import Host, Interpreter
 
 
@@ -71,6 +72,20 @@ def test_a_forked_child_has_a_pool_of_its_own():
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+def test_a_loop_writes_a_row_without_copying_the_rest():
+    def fibonacci(b, rows):
+        with b.region() as scope:
+            step, table = b.parameter(TensorType(INT32, ())), b.parameter(rows.type)
+            at = b.reshape(step, (1,))
+            older = b.take(table, at)
+            updated = b.emit(p.Scatter("set"), table, at, b.take(table, at + 1) + older)
+        body = scope.finish([updated, older * 2])
+        return b.emit_all(p.Scan((rows.type, TensorType(rows.dtype, (99, 1, 5))), 99, 1), rows, regions=[body])
+
+    payload = check(fibonacci, normal(100, 5)).nodes[0].primitive.payload
+    assert sum(moved for *_, moved in payload["steps"]) < 20 * 100 * 5 * 4
 
 
 def endless(b, x):

@@ -65,6 +65,7 @@ class Planner:
         self.depth = 0  # of regions
         self.requirements: list[tuple[p.Require, Origin | None]] = []
         self.weights: list[tuple[int, Size]] = []  # the bytes of each matrix, and the flops that it takes part in
+        self.eager: set[Value] = set()  # values that must not stay lazy, since what they read is about to change
         self._tensors: dict[Value, Tensor] = {}
         self._homes: dict[Value, Tensor] = {}
         self._joined: dict[Value, tuple[Node, Size]] = {}  # the concatenation that a value is part of, and where
@@ -104,7 +105,7 @@ class Planner:
     def _survey(self, function: Function, inside: set[Value]) -> set[Value]:
         """The values that several kernels read, which are therefore computed once, into memory."""
         readers: dict[Value, set[object]] = {value: {None} for value in function.results}
-        settled = set(function.results)
+        settled = {*function.results, *(self.eager & inside)}
         for node in reversed(function.nodes):
             settled.update(value for value in node.outputs if len(readers.get(value, ())) > 1)
             rule = rule_for(node)

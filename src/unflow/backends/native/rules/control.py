@@ -12,7 +12,7 @@ from unflow.backends.native.tensors import Buffer, Expr, Tensor
 from unflow.core.dtypes import BOOL, INT32, INT64
 from unflow.ir import dims
 from unflow.ir import primitives as p
-from unflow.ir.nodes import Node, Value
+from unflow.ir.nodes import Function, Node, Value
 from unflow.runtime import native_abi as abi
 
 
@@ -78,11 +78,16 @@ def if_(plan: Planner, node: Node, index: Value) -> list[Tensor]:
 
 
 class _Carried:
-    """Two buffers that change places after each step."""
+    """Two buffers that change places after each step, or one if a step only writes a part of it."""
 
-    def __init__(self, plan: Planner, initial: Tensor) -> None:
+    def __init__(self, plan: Planner, initial: Tensor, body: Function, parameter: Value, result: Value) -> None:
         self.plan = plan
-        first, second = plan.copy(initial), plan.buffer(initial.dtype, initial.shape)
+        self.buffers: list[Buffer] = []
+        self.now = self.next = first = plan.copy(initial)
+        if (reads := _reads_before_update(body, parameter, result)) is not None:
+            plan.eager.update(reads)
+            return
+        second = plan.buffer(initial.dtype, initial.shape)
         owners = [tensor.access.buffer for tensor in (first, second) if tensor.access.buffer]
         self.buffers = [Buffer(plan.schedule.variable(), owners=owners) for _ in owners]
         for moving, owner in zip(self.buffers, owners):
@@ -90,10 +95,23 @@ class _Carried:
         self.now, self.next = (Tensor.view(buffer, initial.dtype, initial.shape) for buffer in self.buffers)
 
     def swap(self) -> None:
+        if not self.buffers:
+            return
         schedule, (now, following) = self.plan.schedule, self.buffers
         schedule.assign(spare := schedule.variable(), now)
         schedule.assign(now.register, following)
         schedule.assign(following.register, spare)
+
+
+def _reads_before_update(body: Function, parameter: Value, result: Value) -> list[Value] | None:
+    """If the result may overwrite the parameter, the rows that are taken from it first."""
+    update = result.node
+    if not (result.made_by(p.Scatter) or result.made_by(p.UpdateSlice)) or result.inputs[0] is not parameter:
+        return None
+    readers = [node for node in body.nodes for value in node.operands if value is parameter]
+    taken = [node.output for node in readers[:-1] if isinstance(node.primitive, p.Take)]
+    alone = parameter not in body.results and body.results.count(result) == 1
+    return taken if alone and readers[-1] is update and len(taken) == len(readers) - 1 else None
 
 
 class _Rows:
@@ -113,10 +131,11 @@ class _Rows:
 
 @plans(p.While, decline=_decline_regions)
 def while_(plan: Planner, node: Node, start: Value, *initial: Value) -> list[Tensor]:
-    go, carried = plan.copy(plan[start]), [_Carried(plan, plan[value]) for value in initial]
+    body, go = node.regions[0], plan.copy(plan[start])
+    carried = [_Carried(plan, plan[x], body, *ends) for x, *ends in zip(initial, body.parameters, body.results[1:])]
     with _inside(plan, node), plan.schedule.loop() as done:
         plan.schedule.emit(abi.JUMP_UNLESS, _in_register(plan, go), done)
-        plan.run(node.regions[0], [value.now for value in carried], [go, *(value.next for value in carried)])
+        plan.run(body, [value.now for value in carried], [go, *(value.next for value in carried)])
         for value in carried:
             value.swap()
     return [value.now for value in carried]
@@ -126,7 +145,8 @@ def while_(plan: Planner, node: Node, start: Value, *initial: Value) -> list[Ten
 def scan(plan: Planner, node: Node, *inputs: Value) -> Sequence[Tensor]:
     loop = node.typed(p.Scan)
     schedule, stacks = plan.schedule, [plan.home(value) for value in node.outputs[loop.carried :]]
-    carried = [_Carried(plan, plan[value]) for value in inputs[: loop.carried]]
+    body, initial = node.regions[0], inputs[: loop.carried]
+    carried = [_Carried(plan, plan[x], body, *ends) for x, *ends in zip(initial, body.parameters[1:], body.results)]
     read = [_Rows(plan, plan.stored(value)) for value in inputs[loop.carried :]]
     written = [_Rows(plan, stack) for stack in stacks]
     schedule.assign(counter := schedule.variable(), abi.ZERO)
@@ -134,7 +154,7 @@ def scan(plan: Planner, node: Node, *inputs: Value) -> Sequence[Tensor]:
     with _inside(plan, node), schedule.loop(loop.length) as done:
         schedule.emit(abi.JUMP_IF_EQUAL, counter, schedule.size(dims.maximum(loop.length, 0)), done)
         arguments = [step, *(value.now for value in carried), *(rows.row for rows in read)]
-        plan.run(node.regions[0], arguments, [*(value.next for value in carried), *(rows.row for rows in written)])
+        plan.run(body, arguments, [*(value.next for value in carried), *(rows.row for rows in written)])
         for value in carried:
             value.swap()
         for rows in read + written:

@@ -76,7 +76,9 @@ def top_k(plan: Planner, node: Node, x: Value) -> list[Tensor]:
 
 @plans(p.Scatter, decline=_numbers)
 def scatter(plan: Planner, node: Node, x: Value, index: Value, updates: Value) -> Tensor:
-    result, length = plan.copy(plan[x]), dims.product(x.shape[1:])
+    result, length = plan.home(node.output), dims.product(x.shape[1:])
+    result = result if result.is_row_major(result.access) else plan.buffer(x.dtype, x.shape)
+    plan.store(plan[x], result)
     shape = (updates.shape[0], length)
     changes = plan.ready(updates).reshaped(shape) or plan.copy(plan[updates]).as_shape(shape)
     ordered.scatter(plan, node.primitive.attrs[0], result.as_shape((x.shape[0], length)), plan.stored(index), changes)
