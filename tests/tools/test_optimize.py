@@ -121,3 +121,18 @@ def test_constants_do_not_grow(tmp_path):
     run = optimized_graph(tmp_path, lambda x: x @ tf.cast(tf.ones((2, 50000), tf.int8), tf.float32))
     assert run(x=[[1, 2]]).sum() == 150000
     assert (tmp_path / "out" / "saved_model.pb").stat().st_size < 2000
+
+
+def test_a_reference_variable_that_a_branch_writes_keeps_its_nodes(tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        count, step = v1.Variable(1.0, use_resource=False), v1.placeholder(tf.bool, ())
+        idle, _ = tf.raw_ops.Switch(data=count, pred=step)
+        _, taken = tf.raw_ops.RefSwitch(data=count, pred=step)
+        y, _ = tf.raw_ops.Merge(inputs=[idle, tf.identity(v1.assign_add(taken, 2.0))])
+        session.run(count.initializer)
+        v1.saved_model.simple_save(session, str(tmp_path / "model"), {"step": step}, {"y": y})
+    unflow.optimize(tmp_path / "model", tmp_path / "out")
+    with tf.Graph().as_default(), v1.Session() as session:
+        signature = v1.saved_model.load(session, ["serve"], str(tmp_path / "out")).signature_def["serving_default"]
+        y, step = signature.outputs["y"].name, signature.inputs["step"].name
+        assert [session.run(y, {step: flag}) for flag in (False, True, False)] == [1, 3, 3]

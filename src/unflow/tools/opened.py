@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from unflow.compiler.frontend import Frontend
 from unflow.compiler.pipeline import collector_paused
-from unflow.core.errors import UnflowError, UnsupportedError
+from unflow.core.errors import UnsupportedError
 from unflow.core.files import replacing
 from unflow.core.specs import SignatureSpec, TensorSpec, dense_parts
 from unflow.formats.locate import locate
@@ -44,21 +44,11 @@ class Entry(NamedTuple):
 
 
 class OpenedModel:
-    def __init__(self, draft: Draft) -> None:
-        self.frozen = draft.freeze()
-        structured = self.frozen.functionalize()
+    def __init__(self, frozen: Draft) -> None:
+        structured = frozen.functionalize()
         self._package, self._frontend = structured.package, Frontend(structured.source)
         self.signatures = self._frontend.signatures
         self._entries: dict[str, Entry] = {}
-
-    @property
-    def obstacle(self) -> UnflowError | None:
-        """Why TensorFlow could not run what `write` makes of this model."""
-        for function in self._package.graph.functions.values():
-            for node in function.nodes.values():
-                if node.signature and any(port.is_ref for port in node.signature.inputs):
-                    return node.error("changes a TensorFlow 1 variable inside a branch or a loop", UnsupportedError)
-        return None
 
     def entry(self, name: str) -> Entry:
         """The signature, after the portable passes."""

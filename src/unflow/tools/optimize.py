@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from unflow.core.errors import UnsupportedError
 from unflow.core.quantities import format_size
 from unflow.graph import Graph
 from unflow.graph.source import open_model
@@ -39,9 +40,11 @@ def optimize(
     """
     draft = edit(model, tags=tags, signature=signature, inputs=inputs, outputs=outputs)
     with writing(draft, out) as folder:
-        opened = OpenedModel(draft)
-        if opened.obstacle:
-            written = opened.frozen.fold_constants().save(folder, "savedmodel").graph
+        frozen = draft.freeze()
+        try:
+            opened = OpenedModel(frozen)
+        except UnsupportedError:  # v1 control flow that only TensorFlow's own nodes can express
+            written = frozen.fold_constants().save(folder, "savedmodel").graph
         else:
             written = opened.write(folder, {name: opened.entry(name) for name in opened.signatures})
         nodes = _nodes(open_model(model, tags).graph), _nodes(written)

@@ -98,7 +98,9 @@ def quantize(
     _check_arguments(mode, calibration, percentile, max_error)
     draft = edit(model, **{key: options[key] for key in ("tags", "inputs", "outputs") if key in options})
     with writing(draft, out) as folder, load(model, **options) as original:
-        job = _Job(OpenedModel(draft), original, choose_signature(original.signatures, signature), mode, options)
+        job = _Job(
+            OpenedModel(draft.freeze()), original, choose_signature(original.signatures, signature), mode, options
+        )
         job.choose_layers([exclude] if isinstance(exclude, str) else list(exclude))
         if calibration is None:
             job.make_up_samples(required=not force or max_error is not None)
@@ -130,8 +132,6 @@ def _check_arguments(mode: str, calibration: object, percentile: float | None, m
 
 class _Job:
     def __init__(self, opened: OpenedModel, original: Model, name: str, mode: str, options: dict[str, Any]) -> None:
-        if obstacle := opened.obstacle:
-            raise obstacle.add_context("such a model cannot be quantized")
         self.opened, self.original, self.name, self.mode = opened, original, name, mode
         self.engine = {key: options[key] for key in ("backend", "threads", "device") if key in options}
         self.signature = original.signatures[name]
