@@ -23,6 +23,7 @@ test_activations = table(
     case(lambda x: [function(x) for function in ACTIVATIONS], floats(0, 2)),
     case(tf.nn.relu6, ints(9, low=-9)),
     case(raw.LeakyRelu, features=floats(9), alpha=1.5),
+    [case(op, gradients=floats(9), outputs=floats(9, low=-1)) for op in (raw.EluGrad, raw.SeluGrad)],
     case(raw.ReluGrad, gradients=floats(3), features=floats(4)).failing(),
     may_defer=False,
 )

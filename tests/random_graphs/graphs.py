@@ -103,6 +103,8 @@ class Evaluation:
         if isinstance(line, Input):
             self.values[name] = tf.constant(data(*line[:3]))
             return
+        if re.search("conv|pool", line.code) and any(0 in self.values[name].shape for name in operands(line)):
+            raise Unfit("TensorFlow's oneDNN kernels give an empty batch the wrong shape")
         try:
             value = compute(line, self.values)
         except (tf.errors.OpError, ValueError, TypeError, IndexError) as error:
