@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from unflow.tools.inspecting import inspect as inspect
     from unflow.tools.optimize import optimize as optimize
     from unflow.tools.quantize import quantize as quantize
+    from unflow.tools.to_jax import to_jax as to_jax
 
 # Imported on first use, so that a start pays only for what it calls.
 _HOMES = {
@@ -50,6 +51,7 @@ _HOMES = {
     "TensorSpec": "core.specs",
     "optimize": "tools.optimize",
     "quantize": "tools.quantize",
+    "to_jax": "tools.to_jax",
 }
 
 __all__ = [

@@ -1,0 +1,193 @@
+"""The primitives that neither fail nor have regions, in JAX.
+
+A rule gets the primitive with its sizes filled in, the shape of its first result, which is not empty, and the operands.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from unflow.core import dtypes
+from unflow.ir import dims
+from unflow.ir import primitives as p
+from unflow.ir.windows import span
+from unflow.runtime.xla.elementwise import cast, widened
+from unflow.runtime.xla.sizes import is_traced
+
+EXACT = lax.Precision.HIGHEST  # a GPU or TPU would otherwise round float32 operands to fewer bits
+Shape = tuple[Any, ...]
+
+
+def is_empty(shape: Shape) -> bool:
+    return any(isinstance(size, int) and size == 0 for size in shape)
+
+
+def _positions(starts: Shape) -> list[Any]:
+    return [jnp.asarray(start, np.int64) for start in starts]
+
+
+def _slice(self: Any, shape: Shape, x: Any) -> Any:
+    spans = [span(size, abs(step)) for size, step in zip(shape, self.steps)]
+    firsts = [start if step > 0 else start - reach + 1 for start, reach, step in zip(self.starts, spans, self.steps)]
+    strides = [abs(step) for step in self.steps]
+    if is_traced(*firsts) or not dims.is_static((*firsts, *spans, *x.shape)):
+        x, firsts = lax.dynamic_slice(x, _positions(tuple(firsts)), spans, allow_negative_indices=False), [0] * x.ndim
+    x = lax.slice(x, firsts, [first + reach for first, reach in zip(firsts, spans)], strides)
+    backwards = [axis for axis, step in enumerate(self.steps) if step < 0]
+    return lax.rev(x, backwards) if backwards else x
+
+
+def _take(self: Any, shape: Shape, x: Any, index: Any) -> Any:
+    offsets = (*range(self.axis), *range(self.axis + index.ndim, len(shape)))
+    numbers = lax.GatherDimensionNumbers(offsets, (self.axis,), (self.axis,))
+    block = (*x.shape[: self.axis], 1, *x.shape[self.axis + 1 :])
+    return lax.gather(x, _index(index)[..., None], numbers, block, mode="clip")
+
+
+def _index(index: Any) -> Any:
+    return index if index.dtype == dtypes.INT32 else index.astype(np.int64)
+
+
+def _scatter(self: Any, shape: Shape, x: Any, index: Any, updates: Any) -> Any:
+    index = _index(index)
+    if self.combine == "set":  # XLA promises no order, so all but the last write to a row are dropped
+        turn = lax.iota(index.dtype, index.shape[0])
+        last = jnp.zeros(shape[:1], index.dtype).at[index].max(turn)
+        index = jnp.where(last[index] == turn, index, jnp.asarray(shape[0], index.dtype))
+    return getattr(x.at[index], "multiply" if self.combine == "mul" else self.combine)(updates, mode="drop")
+
+
+def _reduce(self: Any, shape: Shape, x: Any) -> Any:
+    x = widened(x)
+    if self.op in ("max", "min"):
+        start = (dtypes.lowest if self.op == "max" else dtypes.highest)(x.dtype)
+        if is_empty(x.shape):
+            return jnp.full(shape, np.array(start, x.dtype))
+        extreme = getattr(jnp, self.op)(x, self.axes, keepdims=True)
+        # XLA's vectorized reductions on the CPU can lose a NaN.
+        lost = dtypes.is_float(x.dtype) and jnp.isnan(x).any(self.axes, keepdims=True)
+        return extreme if lost is False else jnp.where(lost, np.nan, extreme)
+    return getattr(jnp, self.op)(x, self.axes, x.dtype, keepdims=True)
+
+
+def _arg_reduce(self: Any, shape: Shape, x: Any) -> Any:
+    if dtypes.is_float(x.dtype):
+        x = jnp.where(jnp.isnan(x), -np.inf if self.op == "max" else np.inf, widened(x))
+    return (lax.argmax if self.op == "max" else lax.argmin)(x, self.axis, np.int64)
+
+
+def _top_k(self: Any, shape: Shape, x: Any) -> Any:
+    """A stable sort of the reversed row, read backwards. Unlike `top_k`, it takes -0 for 0 and any NaN as largest."""
+    last = x.ndim - 1
+    rows = [lax.rev(part, [last]) for part in (x, lax.broadcasted_iota(np.int32, x.shape, last))]
+    return tuple(lax.slice(lax.rev(part, [last]), [0] * x.ndim, shape) for part in lax.sort(rows))
+
+
+def _fft(self: Any, shape: Shape, x: Any) -> Any:
+    if is_empty((self.length, *x.shape)):
+        return jnp.zeros(shape)
+    if self.kind == "irfft":  # these bins have no imaginary part, but a GPU would read one
+        bins = lax.broadcasted_iota(np.int64, x.shape, x.ndim - 1)
+        x = jnp.where((bins == 0) | (2 * bins == jnp.asarray(self.length)), x.real.astype(x.dtype), x)
+    return lax.fft(x, getattr(lax.FftType, self.kind.upper()), (self.length,))
+
+
+def _matmul(self: Any, shape: Shape, a: Any, b: Any) -> Any:
+    return jnp.matmul(widened(a), widened(b), precision=EXACT)
+
+
+def _padding(self: Any, x: Any, window: Shape) -> list[tuple[Any, Any]]:
+    """What gives just the result's size. It is negative only where a whole position would be left over."""
+    pads = []
+    for length, taps, size, stride, dilation, before in zip(x.shape[1:], window, *self.attrs[:4]):
+        room = length + before - span(taps, dilation)
+        pads.append((before, 0 if room // stride + 1 == size else (size - 1) * stride - room))
+    return pads
+
+
+def _convolve(x: Any, weights: Any, shape: Shape, **placement: Any) -> Any:
+    if is_empty(x.shape + weights.shape):
+        return jnp.zeros(shape)
+    last = x.ndim - 1
+    image = (0, last, *range(1, last))
+    layout = lax.ConvDimensionNumbers(image, (last, last - 1, *range(last - 1)), image)
+    return lax.conv_general_dilated(
+        widened(x), widened(weights), dimension_numbers=layout, precision=EXACT, **placement
+    )
+
+
+def _cropped(x: Any, pads: list[tuple[Any, Any]]) -> tuple[Any, list[tuple[Any, Any]]]:
+    """Negative padding as a step of its own, since not every engine takes it in a window."""
+    cuts = [tuple(min(pad, 0) if isinstance(pad, int) else 0 for pad in pair) for pair in pads]
+    if any(low or high for low, high in cuts):
+        x = lax.pad(x, np.zeros((), x.dtype), [(0, 0, 0), *((low, high, 0) for low, high in cuts), (0, 0, 0)])
+    return x, [(low - cut[0], high - cut[1]) for (low, high), cut in zip(pads, cuts)]
+
+
+def _conv(self: Any, shape: Shape, x: Any, weights: Any) -> Any:
+    x, pads = _cropped(x, _padding(self, x, weights.shape[:-2]))
+    placement = {"window_strides": self.strides, "rhs_dilation": self.dilations, "feature_group_count": self.groups}
+    return _convolve(x, weights, shape, padding=pads, **placement)
+
+
+def _conv_transpose(self: Any, shape: Shape, x: Any, weights: Any) -> Any:
+    pads = [
+        (span(taps, dilation) - 1 - before, size + before - span(length, stride))
+        for length, taps, size, stride, dilation, before in zip(x.shape[1:], weights.shape, *self.attrs[:4])
+    ]
+    placement = {"window_strides": [1] * len(pads), "lhs_dilation": self.strides, "rhs_dilation": self.dilations}
+    return _convolve(x, lax.rev(weights, range(len(pads))), shape, padding=pads, **placement)
+
+
+def _pool(self: Any, shape: Shape, x: Any) -> Any:
+    finite = self.finite and dtypes.is_float(x.dtype)
+    start = self.start(x.dtype)
+    x, pads = _cropped(widened(x), _padding(self, x, self.window))
+
+    def slide(x: Any, start: float, combine: Any) -> Any:
+        window, strides, rates = ((1, *part, 1) for part in (self.window, self.strides, self.dilations))
+        border = [(0, 0), *pads, (0, 0)]
+        return lax.reduce_window(x, np.array(start, x.dtype), combine, window, strides, border, None, rates)
+
+    if self.op == "mean":
+        padded = any(pad != 0 for pair in pads for pad in pair)
+        inside = slide(jnp.ones((1, *x.shape[1:-1], 1), x.dtype), 0, lax.add) if padded else dims.product(self.window)
+        return slide(x, 0, lax.add) / inside
+    if not finite:
+        return slide(x, start, lax.max)
+    return jnp.maximum(slide(jnp.where(jnp.isnan(x), -np.inf, x), -np.inf, lax.max), start)
+
+
+def _from_dims(self: Any, shape: Shape) -> Any:
+    return jnp.stack(_positions(self.elements))
+
+
+RULES: dict[type, Callable[..., Any]] = {
+    p.ArgReduce: _arg_reduce,
+    p.Bitcast: lambda self, shape, x: lax.bitcast_convert_type(x, self.dtype),
+    p.BroadcastTo: lambda self, shape, x: jnp.broadcast_to(x, shape),
+    p.Cast: lambda self, shape, x: cast(x, self.dtype),
+    p.Concat: lambda self, shape, *parts: lax.concatenate(parts, self.axis),
+    p.Conv: _conv,
+    p.ConvTranspose: _conv_transpose,
+    p.Cumulate: lambda self, shape, x: (jnp.cumsum if self.op == "sum" else jnp.cumprod)(x, self.axis, x.dtype),
+    p.FFT: _fft,
+    p.FromDims: _from_dims,
+    p.Iota: lambda self, shape: lax.iota(np.int64, self.size),
+    p.MatMul: _matmul,
+    p.Pad: lambda self, shape, x, fill: lax.pad(x, fill, [(low, high, 0) for low, high in self.pads]),
+    p.Pool: _pool,
+    p.Reduce: _reduce,
+    p.Reshape: lambda self, shape, x: x,  # every result is given its declared shape and type
+    p.Scatter: _scatter,
+    p.Slice: _slice,
+    p.Take: _take,
+    p.TopK: _top_k,
+    p.Transpose: lambda self, shape, x: lax.transpose(x, self.perm),
+    p.UpdateSlice: lambda self, shape, x, block: lax.dynamic_update_slice(x, block, _positions(self.starts)),
+}
