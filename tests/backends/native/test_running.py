@@ -81,7 +81,7 @@ def test_a_loop_writes_a_row_without_copying_the_rest():
             at = b.reshape(step, (1,))
             older = b.take(table, at)
             updated = b.emit(p.Scatter("set"), table, at, b.take(table, at + 1) + older)
-        body = scope.finish([updated, older * 2])
+            body = scope.finish([updated, older * 2])
         return b.emit_all(p.Scan((rows.type, TensorType(rows.dtype, (99, 1, 5))), 99, 1), rows, regions=[body])
 
     payload = check(fibonacci, normal(100, 5)).nodes[0].primitive.payload
