@@ -17,6 +17,7 @@ from unflow.graph.source import open_model
 from unflow.ir.primitives import Deferred
 
 FAULTS = ("wrong", "error")
+CALLS = 24  # enough that a random choice between two shows itself
 TOLERANCE = 2e-4  # relative to the largest element of each output
 
 # A subject is exported with as many dynamic sizes as it accepts.
@@ -45,7 +46,7 @@ def check(make: Callable[[], Subject], backends: Sequence[str]) -> tuple[str, st
     """The verdict, and the reason for any but "pass"."""
     with tempfile.TemporaryDirectory() as folder:
         try:
-            feeds, expected, repeated = _export(make(), folder)
+            feeds, runs = _export(make(), folder)
         except Exception as error:
             return "skipped", f"TensorFlow cannot export or run it: {type(error).__name__}: {error}"
         for backend in backends:
@@ -56,8 +57,8 @@ def check(make: Callable[[], Subject], backends: Sequence[str]) -> tuple[str, st
                 return "refused", str(error)
             except Exception as error:
                 return "error", f"on {backend}: {type(error).__name__}: {error}"
-            for key, wanted in expected.items():
-                if difference := _difference(results[key], wanted, repeated[key]):
+            for key in runs[0]:
+                if difference := _difference(results[key], [run[key] for run in runs]):
                     return "wrong", f"on {backend}, {key}: {difference}"
         frontend = Frontend(open_model(folder))
         nodes = frontend.lower(frontend.request("serving_default")).function.walk()
@@ -65,8 +66,8 @@ def check(make: Callable[[], Subject], backends: Sequence[str]) -> tuple[str, st
         return ("deferred", f"{deferred[0].op} needs {deferred[0].reason}") if deferred else ("pass", "")
 
 
-def _export(subject: Subject, folder: str) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-    """The feeds, and TensorFlow's results of two calls."""
+def _export(subject: Subject, folder: str) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """The feeds, and TensorFlow's results of several calls."""
 
     def serve(*inputs: Any) -> dict[str, Any]:
         results = tf.nest.flatten(subject.function(*inputs), expand_composites=True)
@@ -77,7 +78,7 @@ def _export(subject: Subject, folder: str) -> tuple[dict[str, Any], dict[str, An
         specs = [tf.TensorSpec(pattern(tuple(x.shape)), x.dtype, key) for key, x in tensors.items()]
         try:
             concrete = tf.function(serve, autograph=False).get_concrete_function(*specs)
-            runs = [{key: np.asarray(y) for key, y in concrete(*tensors.values()).items()} for _ in range(2)]
+            runs = [{key: np.asarray(y) for key, y in concrete(*tensors.values()).items()} for _ in range(CALLS)]
             break
         except Exception:
             if pattern is subject.patterns[-1]:
@@ -85,16 +86,18 @@ def _export(subject: Subject, folder: str) -> tuple[dict[str, Any], dict[str, An
     root = tf.Module()
     root.owner, root.captured = subject.owner, list(concrete.variables)
     tf.saved_model.save(root, folder, {"serving_default": concrete})
-    return {key: x.numpy() for key, x in tensors.items()}, runs[0], runs[1]
+    return {key: x.numpy() for key, x in tensors.items()}, runs
 
 
-def _difference(result: Any, wanted: Any, repeated: Any) -> str:
+def _difference(result: Any, runs: Sequence[Any]) -> str:
     """What TensorFlow itself does not repeat is random, and is compared only by its type."""
-    wanted, repeated = (x.astype(object) if x.dtype.kind == "S" else x for x in (wanted, repeated))
-    if result.dtype != wanted.dtype or (result.shape != wanted.shape and wanted.shape == repeated.shape):
+    wanted, *repeated = (x.astype(object) if x.dtype.kind == "S" else x for x in runs)
+    if result.dtype != wanted.dtype or (
+        result.shape != wanted.shape and all(x.shape == wanted.shape for x in repeated)
+    ):
         return f"{result.dtype}{list(result.shape)}, not {wanted.dtype}{list(wanted.shape)}"
     inexact = wanted.dtype.kind in "fc"
-    if not np.array_equal(wanted, repeated, equal_nan=inexact):
+    if not all(np.array_equal(wanted, x, equal_nan=inexact) for x in repeated):
         return ""
     if inexact:
         scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1e-30)
