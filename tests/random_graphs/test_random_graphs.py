@@ -6,7 +6,7 @@ from tests.random_graphs.steps import draw
 from unflow.kernels.elementwise import FUNCTIONS
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(60), 83, 618, 1515])  # the last ones found faults
 def test_a_random_graph_agrees_with_tensorflow(seed):
     graph, evaluation = draw(seed)
     print(graph)

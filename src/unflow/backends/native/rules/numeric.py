@@ -161,6 +161,8 @@ def _decline_conv(node: Node) -> str | None:
     weights = node.inputs[1].shape
     if not dims.is_static(weights) or 0 in weights:
         return "its filter's shape is not fixed"
+    if not dims.is_static(node.inputs[0].shape[-1:]):
+        return "its number of channels is not fixed"
     if not all(dims.proved(pad >= 0) for pad in conv.padding):
         return "its padding may be negative"
     joined = conv.groups == 1 and conv.dilations[-1:] == (1,)
