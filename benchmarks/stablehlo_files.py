@@ -5,7 +5,7 @@
 
 Each case is converted for the shapes of its inputs or, with --dynamic, as its signature declares them. A case that is
 refused because it has strings, or a shape that depends on the data, is out of scope. The status is 0 when nothing is
-wrong and the share of the others that pass reaches --at-least.
+wrong and the share of the others that pass reaches --at-least. The files run on JAX's default device.
 """
 
 from __future__ import annotations
@@ -67,7 +67,7 @@ def run(path: Path, entry: str, feeds: Tensors) -> Tensors:
                 argument.replace_all_uses_except(converted.result, converted.operation)
         main.function_type = ir.TypeAttr.get(ir.FunctionType.get([x.type for x in main.arguments], main.type.results))
         code = refine_polymorphic_shapes(module.operation.get_asm(binary=True), True, True)
-    device = jax.devices("cpu")[0]
+    device = jax.devices()[0]
     executable = device.client.compile_and_load(code, xla_client.DeviceList((device,)), xla_client.CompileOptions())
     with jax.enable_x64(True):
         return dict(zip(outputs, map(np.asarray, executable.execute(jax.device_put(arrays, device)))))

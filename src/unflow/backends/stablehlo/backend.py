@@ -1,4 +1,4 @@
-"""What XLA takes. Its shapes are fixed when it compiles, so a cluster is stored as IR and compiled when it is called."""
+"""What XLA takes. It compiles for fixed shapes, so a cluster is stored as IR and compiled when it is called."""
 
 from __future__ import annotations
 

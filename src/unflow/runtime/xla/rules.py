@@ -21,6 +21,7 @@ from unflow.runtime.xla.sizes import is_traced
 
 EXACT = lax.Precision.HIGHEST  # a GPU or TPU would otherwise round float32 operands to fewer bits
 Shape = tuple[Any, ...]
+Pads = list[tuple[Any, Any]]
 
 
 def is_empty(shape: Shape) -> bool:
@@ -101,7 +102,7 @@ def _matmul(self: Any, shape: Shape, a: Any, b: Any) -> Any:
     return jnp.matmul(widened(a), widened(b), precision=EXACT)
 
 
-def _padding(self: Any, x: Any, window: Shape) -> list[tuple[Any, Any]]:
+def _padding(self: Any, x: Any, window: Shape) -> Pads:
     """What gives just the result's size. It is negative only where a whole position would be left over."""
     pads = []
     for length, taps, size, stride, dilation, before in zip(x.shape[1:], window, *self.attrs[:4]):
@@ -121,37 +122,40 @@ def _convolve(x: Any, weights: Any, shape: Shape, **placement: Any) -> Any:
     )
 
 
-def _cropped(x: Any, pads: list[tuple[Any, Any]]) -> tuple[Any, list[tuple[Any, Any]]]:
-    """Negative padding as a step of its own, since not every engine takes it in a window."""
-    cuts = [tuple(min(pad, 0) if isinstance(pad, int) else 0 for pad in pair) for pair in pads]
-    if any(low or high for low, high in cuts):
-        x = lax.pad(x, np.zeros((), x.dtype), [(0, 0, 0), *((low, high, 0) for low, high in cuts), (0, 0, 0)])
-    return x, [(low - cut[0], high - cut[1]) for (low, high), cut in zip(pads, cuts)]
+def _padded(x: Any, pads: Pads, fill: float = 0, spread: Shape = ()) -> tuple[Any, Pads, Shape]:
+    """x, and the padding and spread that are left to a window, which takes only fixed and positive amounts."""
+    if all(isinstance(pad, int) and pad >= 0 for pair in pads for pad in pair):
+        return x, pads, spread
+    steps = [(low, high, stride - 1) for (low, high), stride in zip(pads, spread or [1] * len(pads))]
+    return lax.pad(x, np.array(fill, x.dtype), [(0, 0, 0), *steps, (0, 0, 0)]), [(0, 0)] * len(pads), (1,) * len(pads)
 
 
 def _conv(self: Any, shape: Shape, x: Any, weights: Any) -> Any:
-    x, pads = _cropped(x, _padding(self, x, weights.shape[:-2]))
+    x, pads, _ = _padded(x, _padding(self, x, weights.shape[:-2]))
     placement = {"window_strides": self.strides, "rhs_dilation": self.dilations, "feature_group_count": self.groups}
     return _convolve(x, weights, shape, padding=pads, **placement)
 
 
 def _conv_transpose(self: Any, shape: Shape, x: Any, weights: Any) -> Any:
+    if is_empty(x.shape):
+        return jnp.zeros(shape)
     pads = [
         (span(taps, dilation) - 1 - before, size + before - span(length, stride))
         for length, taps, size, stride, dilation, before in zip(x.shape[1:], weights.shape, *self.attrs[:4])
     ]
-    placement = {"window_strides": [1] * len(pads), "lhs_dilation": self.strides, "rhs_dilation": self.dilations}
+    x, pads, spread = _padded(x, pads, spread=self.strides)
+    placement = {"window_strides": [1] * len(pads), "lhs_dilation": spread, "rhs_dilation": self.dilations}
     return _convolve(x, lax.rev(weights, range(len(pads))), shape, padding=pads, **placement)
 
 
 def _pool(self: Any, shape: Shape, x: Any) -> Any:
-    finite = self.finite and dtypes.is_float(x.dtype)
-    start = self.start(x.dtype)
-    x, pads = _cropped(widened(x), _padding(self, x, self.window))
+    finite, start = self.finite and dtypes.is_float(x.dtype), self.start(x.dtype)
+    x, pads = widened(x), _padding(self, x, self.window)
 
     def slide(x: Any, start: float, combine: Any) -> Any:
         window, strides, rates = ((1, *part, 1) for part in (self.window, self.strides, self.dilations))
-        border = [(0, 0), *pads, (0, 0)]
+        x, rest, _ = _padded(x, pads, start)
+        border = [(0, 0), *rest, (0, 0)]
         return lax.reduce_window(x, np.array(start, x.dtype), combine, window, strides, border, None, rates)
 
     if self.op == "mean":

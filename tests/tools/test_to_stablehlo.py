@@ -1,0 +1,175 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import tensorflow as tf
+from click.testing import CliRunner
+
+import unflow
+from tests.oracle import assert_same, floats
+from unflow.backends.stablehlo.files import ModuleFile, is_stablehlo
+from unflow.cli import cli
+
+FILTER, TABLE, CELL = floats(3, 3, 2, 4), floats(100, 4), floats(4, 4)
+
+
+class Models(tf.Module):
+    def __init__(self):
+        self.total = tf.Variable([1.0, 2.0])
+
+    @tf.function(input_signature=[tf.TensorSpec([None, None, None, 2], name="image")])
+    def vision(self, image):
+        x = tf.nn.max_pool2d(tf.nn.relu(tf.nn.conv2d(image, FILTER, 2, "SAME")), 2, 2, "VALID")
+        return {"y": tf.nn.softmax(tf.reduce_mean(x, [1, 2]))}
+
+    @tf.function(input_signature=[tf.TensorSpec([None, None], tf.int64, "ids"), tf.TensorSpec([None, 4], name="h")])
+    def text(self, ids, h):
+        rows = tf.transpose(tf.gather(TABLE, ids, name="embed"), [1, 0, 2])
+        return {"y": tf.scan(lambda h, row: tf.tanh(h @ CELL + row), rows, h)}
+
+    @tf.function(input_signature=[tf.TensorSpec([2], tf.int64, "a"), tf.TensorSpec([2], tf.int64, "b")])
+    def divide(self, a, b):
+        return {"y": a // b}
+
+    @tf.function(input_signature=[tf.TensorSpec([2], name="x")])
+    def accumulate(self, x):
+        return {"y": self.total.assign_add(x) * 2}
+
+    @tf.function(input_signature=[tf.TensorSpec([None], name="x")])
+    def blocked(self, x):
+        return {"where": tf.where(x > 0, name="positives"), "text": tf.strings.as_string(x, name="spell")}
+
+    @tf.function(input_signature=[tf.TensorSpec(None, tf.float64, "x")])
+    def unranked(self, x):
+        return {"y": tf.reduce_sum(x * x) + 1e-12}
+
+
+@pytest.fixture(scope="module")
+def models():
+    return Models()
+
+
+@pytest.fixture(scope="module")
+def path(models, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    names = ("vision", "text", "divide", "accumulate", "blocked", "unranked")
+    tf.saved_model.save(models, str(folder), {name: getattr(models, name) for name in names})
+    return folder
+
+
+def command(*words):
+    return CliRunner().invoke(cli, [str(word) for word in words])
+
+
+def converted(path, out, signature, *options):
+    result = command("convert", path, out, "--to", "stablehlo", "--signature", signature, *options)
+    assert result.exit_code == 0, result.output
+    assert is_stablehlo(out)
+    return ModuleFile(out)
+
+
+@pytest.mark.parametrize("name", ["model.mlir", "model.vhlo"])
+def test_a_dynamic_file_takes_any_size(models, path, tmp_path, name):
+    module = converted(path, tmp_path / name, "vision")
+    assert module.inputs["image"].shape == (None, None, None, 2)
+    for image in (floats(1, 7, 10, 2), floats(3, 12, 5, 2)):
+        assert_same(module({"image": image})["y"], models.vision(image)["y"].numpy())
+    with pytest.raises(unflow.InvalidArgumentError, match="does not take these shapes"):
+        module({"image": floats(1, 1, 1, 2)})
+    assert b"unflow/runtime" not in (tmp_path / name).read_bytes()
+
+
+def test_given_shapes_make_plain_stablehlo_in_full_precision(path, tmp_path):
+    converted(path, tmp_path / "model.mlir", "vision", "--shape", "image=1,8,8,2")
+    text = (tmp_path / "model.mlir").read_text()
+    assert "custom_call" not in text and "?" not in text and "HIGHEST" in text
+
+
+def test_a_bad_index_gives_nan(models, path, tmp_path):
+    module, feeds = converted(path, tmp_path / "model.mlir", "text"), {"h": floats(2, 4)}
+    ids = np.array([[1, 2, 99], [0, 5, 7]])
+    assert_same(module(feeds | {"ids": ids})["y"], models.text(ids, **feeds)["y"].numpy())
+    assert np.isnan(module(feeds | {"ids": ids + 1})["y"]).all()
+
+
+def test_a_fault_has_a_result_of_its_own_where_there_can_be_no_nan(path, tmp_path):
+    module = converted(path, tmp_path / "model.mlir", "divide")
+    assert module({"a": [2**62 + 1, -7], "b": [1, 2]})["y"].tolist() == [2**62 + 1, -4]
+    with pytest.raises(unflow.InvalidArgumentError, match="rejects"):
+        module({"a": [1, 1], "b": [1, 0]})
+
+
+@pytest.mark.parametrize("name", ["model.mlir", "model.vhlo"])
+def test_state_goes_in_and_out(path, tmp_path, name):
+    module = converted(path, tmp_path / name, "accumulate")
+    state = module.initial_state()
+    for expected in ([4, 6], [6, 8]):
+        state = module.step(state | {"x": [1, 1]})
+        assert state["y"].tolist() == expected
+
+
+def test_every_obstacle_is_named_and_nothing_is_written(path, tmp_path):
+    out = tmp_path / "model.mlir"
+    refusal = command("convert", path, out, "--to", "stablehlo", "--signature", "blocked")
+    report = command("check", path, "--target", "stablehlo", "--signature", "blocked")
+    for result in (refusal, report):
+        assert result.exit_code == 1 and "'positives'" in result.output and "'spell'" in result.output
+    assert not out.exists()
+    assert "--shape" in command("check", path, "--target", "stablehlo", "--signature", "unranked").output
+    assert command("check", path, "--target", "stablehlo", "--signature", "divide").exit_code == 0
+
+
+@pytest.mark.parametrize("content", [b"", b"module {}", b"\xff\xfe", b"ML\xefR\x00\x01"])
+def test_another_file_is_refused(tmp_path, content):
+    (tmp_path / "model.mlir").write_bytes(content)
+    with pytest.raises(unflow.InvalidModelError):
+        ModuleFile(tmp_path / "model.mlir")
+
+
+def gradient(function, x):
+    with tf.GradientTape() as tape:
+        tape.watch(x := tf.constant(x))
+        loss = tf.reduce_sum(function(x)["y"] ** 2)
+    return tape.gradient(loss, x).numpy()
+
+
+def test_jax_jits_maps_and_differentiates(models, path):
+    function, images = unflow.to_jax(path, signature="vision"), floats(2, 1, 7, 6, 2)
+    expected = np.stack([models.vision(image)["y"] for image in images])
+    assert_same(np.asarray(function(images[0])["y"]), expected[0])
+    assert_same(np.asarray(jax.jit(jax.vmap(function))(images)["y"]), expected)
+    slope = jax.jit(jax.grad(lambda x: (function(image=x)["y"] ** 2).sum()))(images[0])
+    assert_same(np.asarray(slope), gradient(models.vision, images[0]))
+    assert not jax.config.jax_enable_x64
+
+
+def test_jax_differentiates_a_loop_and_raises_at_a_bad_index(models, path):
+    function, ids, h = unflow.to_jax(path, signature="text"), np.array([[1, 2, 99], [0, 5, 7]]), floats(2, 4)
+    slope = jax.jit(jax.grad(lambda h, ids: (function(ids=ids, h=h)["y"] ** 2).sum()))(h, ids)
+    assert_same(np.asarray(slope), gradient(lambda h: models.text(ids, h), h))
+    assert jax.vmap(lambda ids: function(ids=ids, h=h))(jnp.stack([ids, ids]))["y"].shape == (2, 3, 2, 4)
+    with pytest.raises(unflow.InvalidArgumentError, match="embed"):
+        function(ids=ids + 1, h=h)
+    with pytest.raises(Exception, match="embed"):
+        jax.block_until_ready(jax.jit(function)({"ids": ids + 1, "h": h}))
+
+
+def test_jax_gets_64_bits_or_an_error(path):
+    function = unflow.to_jax(path, signature="unranked")
+    assert function(np.array([1.0, 2.0]))["y"].item() == 5 + 1e-12
+    with pytest.raises(unflow.InvalidArgumentError, match="jax_enable_x64"):
+        jax.jit(function)(np.array([1.0, 2.0]))
+
+
+@pytest.mark.parametrize(
+    ("signature", "feeds", "reason"),
+    [
+        ("accumulate", {"x": floats(2)}, "pure"),
+        ("blocked", {"x": floats(2)}, "positives"),
+        ("divide", {"a": [1, 2]}, "the inputs are"),
+        ("divide", {"a": [1, 2], "b": [1, 2, 3]}, "shape"),
+    ],
+)
+def test_jax_refuses_with_the_reason(path, signature, feeds, reason):
+    with pytest.raises(unflow.UnflowError, match=reason):
+        unflow.to_jax(path, signature=signature)(feeds)
