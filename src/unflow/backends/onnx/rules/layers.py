@@ -1,0 +1,147 @@
+"""Matrix products, and the layers that ONNX has as one op."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from unflow.backends.onnx.emitter import Emitter, Ordered, channels_first, emits
+from unflow.backends.onnx.graph import Tensor
+from unflow.backends.onnx.recurrent import Recurrent
+from unflow.backends.onnx.rules.windows import convolve, take_bias
+from unflow.core import dtypes
+from unflow.core.dtypes import FLOAT32, FLOAT64
+from unflow.core.errors import UnsupportedError
+from unflow.ir import dims
+from unflow.ir import primitives as p
+from unflow.ir.nodes import Node, Value
+from unflow.ir.primitives.quantized import Grid
+
+HEADS_INSIDE = (0, 2, 1, 3)
+
+
+@emits(p.MatMul)
+def matmul(e: Emitter, node: Node, a: Value, b: Value) -> Any:
+    g, y = e.g, node.output
+    if a.size == 0 or b.size == 0:
+        return g.constant(0, y.dtype).expand(e.sizes(y.shape))
+    if b.const is None or b.rank != 2 or y.dtype != FLOAT32:
+        product = g.op("MatMul", e[a], e[b])
+        # ONNX Runtime broadcasts the batch axes wrongly against an empty one.
+        return (
+            product
+            if dims.is_static(y.shape[:-2]) or a.shape[:-2] == b.shape[:-2]
+            else product.expand(e.sizes(y.shape))
+        )
+    if a.rank == 4 and e.order_of(a) == channels_first(4) and a.shape[1:3] != (1, 1):
+        pointwise = p.Conv(a.shape[1:3], (1, 1), (1, 1), (0, 0))
+        filters = g.constant(b.const.T[:, :, None, None])
+        return convolve(e, pointwise, e.ordered(a, channels_first(4)), a.shape[1:3], filters, (1, 1), y)
+    if a.rank == 2:
+        y, bias = take_bias(e, y)
+        return e.hold(y, g.op("MatMul", e[a], e[b]) if bias is None else g.op("Gemm", e[a], e[b], bias))
+    order = e.order_of(a) if e.order_of(a)[-1] == a.rank - 1 else tuple(range(a.rank))
+    return Ordered(g.op("MatMul", e.ordered(a, order), e[b]), order)
+
+
+@emits(p.Softmax)
+def softmax(e: Emitter, node: Node, x: Value) -> Any:
+    order = e.order_of(x) if e.order_of(x)[-1] == x.rank - 1 else tuple(range(x.rank))
+    return Ordered(e.g.op("Softmax", e.ordered(x, order), axis=-1), order)
+
+
+@emits(p.Normalize)
+def normalize(e: Emitter, node: Node, x: Value) -> Any:
+    made, width = node.typed(p.Normalize), x.shape[-1]
+    if x.dtype != FLOAT32 or not isinstance(width, int) or not width or e.g.opset < (17 if made.centered else 23):
+        return e.decomposed(node)
+    y, scale = e.absorb(node.output, "mul", lambda scale: math.prod(scale.shape[:-1]) == 1)
+    operands = [np.broadcast_to(np.float32(1) if scale is None else scale.ravel(), width)]
+    if made.centered:
+        y, offset = take_bias(e, y)
+        operands += [] if offset is None else [offset]
+    op = "LayerNormalization" if made.centered else "RMSNormalization"
+    return e.hold(y, e.g.op(op, e[x], *operands, axis=-1, epsilon=float(made.epsilon)))
+
+
+@emits(p.Attention)
+def attention(e: Emitter, node: Node, q: Value, k: Value, v: Value, *bias: Value) -> Any:
+    g, y, scale = e.g, node.output, float(node.typed(p.Attention).scale)
+    heads = [x.shape[1] for x in (q, k, v)]
+    plain = q.shape[:2] == k.shape[:2] == v.shape[:2] and dims.is_static([*heads, q.shape[3], v.shape[3]])
+    if g.opset < 23 or y.dtype != FLOAT32 or not plain or scale <= 0:
+        scores = g.op("MatMul", e[q], e.ordered(k, (0, 1, 3, 2))) * scale
+        return g.op("MatMul", g.op("Softmax", scores + e[bias[0]] if bias else scores, axis=-1), e[v])
+    masks = [e[mask].expand(e.sizes((1, 1, q.shape[2], k.shape[2]))) for mask in bias]
+    if any(e.order_of(x) != HEADS_INSIDE for x in (q, k, v)):
+        return g.op("Attention", e[q], e[k], e[v], *masks, scale=scale)
+    joined = [g.op("Reshape", e.ordered(x, HEADS_INSIDE), [0, 0, x.shape[1] * x.shape[3]]) for x in (q, k, v)]
+    mixed = g.op("Attention", *joined, *masks, scale=scale, q_num_heads=heads[0], kv_num_heads=heads[0])
+    return Ordered(g.op("Reshape", mixed, [0, 0, heads[0], v.shape[3]]), HEADS_INSIDE)
+
+
+@emits(Recurrent)
+def recurrent(e: Emitter, node: Node, *inputs: Value) -> Any:
+    made, (x, input_weights, weights, bias, lengths, *state) = node.typed(Recurrent), inputs
+    attrs = {"linear_before_reset": int(made.reset_after)} if made.cell == "GRU" else {}
+    e.require(dims.nonnegative(x.shape[0] - 1) & dims.nonnegative(x.shape[1] - 1), "the sequences are empty")
+    operands = [e[x], e[input_weights], e[weights], e[bias], e[lengths] if made.masked else None]
+    operands += [e[start].unsqueeze(0) for start in state]
+    steps, *last = e.g.ops(made.cell, [FLOAT32] * len(node.outputs), *operands, hidden_size=weights.shape[-1], **attrs)
+    return [e.g.op("Squeeze", steps, [1]), *(e.g.op("Squeeze", end, [0]) for end in last)]
+
+
+@emits(p.QuantizedMatMul, p.QuantizedConv)
+def quantized_product(e: Emitter, node: Node, x: Value, weights: Value, scales: Value) -> Any:
+    """In the QDQ form, which rounds halves to even. The weights stay int8 in the file in any case."""
+    if not e.exporting:
+        raise UnsupportedError("ONNX rounds halves differently")
+    g, made, rank = e.g, node.primitive, weights.rank
+    grid: tuple[Any, ...] = made.grid  # type: ignore[attr-defined]
+    is_conv = isinstance(made, p.QuantizedConv)
+    order = channels_first(x.rank) if is_conv else tuple(range(x.rank))
+    levels = e.ordered(weights, (rank - 1, rank - 2, *range(rank - 2))) if is_conv else e[weights]
+    if grid and Grid(*grid).count == 256:
+        step, zero = np.float32(Grid(*grid).step), np.uint8(Grid(*grid).zero)
+        whole = g.op("QuantizeLinear", e.ordered(x, order), step, zero, dtype=dtypes.UINT8)
+        rounded = g.op("DequantizeLinear", whole, step, zero, dtype=FLOAT32)
+        zeros = np.zeros(int(scales.size), np.int8)
+        restored = g.op("DequantizeLinear", levels, e[scales], zeros, dtype=FLOAT32, axis=0 if is_conv else 1)
+    else:
+        rounding = p.FakeQuantize(grid, 0 if grid else x.rank - 1 if is_conv else 1)
+        stand_in = Value(x.builder, x.type)
+        e.hold(stand_in, e.composed(rounding.decompose, x))
+        rounded = e.ordered(stand_in, order)
+        restored = levels.cast(FLOAT32) * (e[scales].unsqueeze(*range(1, rank)) if is_conv else e[scales])
+    if isinstance(made, p.QuantizedConv):
+        return convolve(e, made.conv, rounded, x.shape[1:-1], restored, weights.shape[:-2], node.output)
+    return g.op("MatMul", rounded, restored)
+
+
+@emits("linalg.determinant")
+def determinant(e: Emitter, node: Node, x: Value) -> Any:
+    return e.g.op("Det", e[x])
+
+
+@emits("linalg.inverse")
+def inverse(e: Emitter, node: Node, x: Value) -> Any:
+    """Gauss-Jordan elimination with partial pivoting, in float64."""
+    g, size = e.g, x.shape[-1]
+    rows = g.iota(e.size(size)).unsqueeze(1)
+    identity = rows.equals(g.iota(e.size(size))).cast(FLOAT64).expand(e.sizes(x.shape))
+
+    def eliminate(column: Tensor, both: Tensor) -> list[Tensor]:
+        def entries(matrix: Tensor) -> Tensor:
+            return matrix.take(column, -1).unsqueeze(-1)
+
+        best = g.op("ArgMax", g.where(rows >= column, g.op("Abs", entries(both)), -1), axis=-2)
+        pivot = g.reduce("Sum", g.where(rows.equals(best), both, 0), [-2], True)
+        g.check(~entries(pivot).equals(0), "the matrix is not invertible")
+        swapped = g.where(rows.equals(best), both.take(column, -2).unsqueeze(-2), both)
+        unit = pivot / entries(pivot)
+        return [g.where(rows.equals(column), unit, swapped - entries(swapped) * unit)]
+
+    (both,) = g.loop(e.scalar(size), [g.concat(e[x].cast(FLOAT64), identity, axis=-1)], eliminate)
+    return both.part(-1, e.size(size), None)
