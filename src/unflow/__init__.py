@@ -26,17 +26,21 @@ if TYPE_CHECKING:
     from unflow.ops.custom import composite as composite
     from unflow.ops.custom import kernel as kernel
     from unflow.tools.checking import check as check
+    from unflow.tools.converting import convert as convert
     from unflow.tools.editing import Draft as Draft
     from unflow.tools.editing import edit as edit
     from unflow.tools.inspecting import inspect as inspect
     from unflow.tools.optimize import optimize as optimize
     from unflow.tools.quantize import quantize as quantize
     from unflow.tools.to_jax import to_jax as to_jax
+    from unflow.tools.verifying import verify as verify
 
 # Imported on first use, so that a start pays only for what it calls.
 _HOMES = {
     "load": "api",
     "check": "tools.checking",
+    "convert": "tools.converting",
+    "verify": "tools.verifying",
     "edit": "tools.editing",
     "inspect": "tools.inspecting",
     "Draft": "tools.editing",

@@ -16,6 +16,7 @@ COMMANDS: dict[str, str] = {
     "check": "unflow.cli.check",
     "ops": "unflow.cli.ops",
     "convert": "unflow.cli.convert",
+    "verify": "unflow.cli.verify",
     "optimize": "unflow.cli.optimize",
     "quantize": "unflow.cli.quantize",
     "run": "unflow.cli.run",

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from unflow.cli.convert import EXPORTERS, GRAPH_FORMATS
 from unflow.cli.options import BACKENDS, ModelOptions, declare_option, model_options
 from unflow.cli.text import echo
+from unflow.tools.targets import EXPORTERS, GRAPH_FORMATS
 
 if TYPE_CHECKING:
     from unflow.tools.checking import Target

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import importlib
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from unflow.cli.options import ModelOptions, declare_option, model_options, pairs, shapes_option
+from unflow.cli.options import ModelOptions, comma_list, declare_option, model_options, pairs, shapes_option
+from unflow.cli.text import echo
+from unflow.cli.verify import tolerance_option
+from unflow.tools.targets import EXPORTERS, GRAPH_FORMATS
 
-# The formats that are not TensorFlow's. Each module has
-#   convert(frontend, signature, path, shapes) -> None, which writes the file atomically, and
-#   obstacles(frontend, signature) -> list[str], every reason why it could not, for `unflow check --target`.
-EXPORTERS: dict[str, str] = {}
-GRAPH_FORMATS = ("frozen", "pbtxt", "savedmodel", "mlir")
+if TYPE_CHECKING:
+    from unflow.tools.editing import Draft
 
 
 @click.command()
@@ -22,6 +21,11 @@ GRAPH_FORMATS = ("frozen", "pbtxt", "savedmodel", "mlir")
 @click.argument("out", type=click.Path(path_type=Path))
 @click.option("--to", "target", type=click.Choice([*EXPORTERS, *GRAPH_FORMATS]), required=True, help="The format.")
 @shapes_option
+@click.option("--split", is_flag=True, help="Write a folder: the numeric core, and the parts before and after it.")
+@click.option("--data", metavar="FILE", help="Compare the result with the source on these inputs.")
+@tolerance_option
+@click.option("--opset", type=int, metavar="N", help="ONNX: the operator set.")
+@click.option("--nchw", metavar="A,B", callback=comma_list, help="ONNX: the images that have their channels first.")
 @click.option("--rename", metavar="OLD=NEW", multiple=True, callback=pairs, help="Rename an input, output or node.")
 @click.option("--signature-names", is_flag=True, help="Name the graph's inputs and outputs after the signature's.")
 @click.option("--freeze", is_flag=True, help="Turn variables into constants, also in a SavedModel.")
@@ -33,15 +37,22 @@ GRAPH_FORMATS = ("frozen", "pbtxt", "savedmodel", "mlir")
 @click.option("--encapsulate", metavar="PATTERN", multiple=True, help="Move the matching nodes into a function.")
 @click.option("--encapsulate-clusters", is_flag=True, help="Move each compiled cluster into a function.")
 @declare_option
-def command(model: ModelOptions, out: Path, target: str, shapes: dict[str, Any], **edits: Any) -> None:
-    """Write a model in another format, with edits on the way."""
-    from unflow.compiler.frontend import Frontend
-    from unflow.tools.editing import check_target, edit
-    from unflow.tools.signatures import choose_signature
+def command(model: ModelOptions, out: Path, target: str, shapes: dict[str, Any], **given: Any) -> None:
+    """Write a model in another format, with edits on the way.
 
-    draft = edit(model.path, tags=model.tags, signature=model.signature, inputs=model.inputs, outputs=model.outputs)
-    if shapes and target in GRAPH_FORMATS:
-        draft = draft.set_shapes(shapes)
+    The result is loaded and compared with the source first. If they differ, nothing is written.
+    """
+    from unflow.tools.converting import convert
+    from unflow.tools.editing import edit
+
+    source = edit(model.path, tags=model.tags, signature=model.signature, inputs=model.inputs, outputs=model.outputs)
+    is_graph = target in GRAPH_FORMATS and not given["split"]
+    draft = _edited(source.set_shapes(shapes) if shapes and is_graph else source, target, model.backend, given)
+    options = {name: given[name] for name in ("split", "data", "tolerance", "opset", "nchw") if given[name] is not None}
+    echo(convert(draft, out, target, shapes=None if is_graph else shapes, original=source, **options).lines())
+
+
+def _edited(draft: Draft, target: str, backend: str, edits: dict[str, Any]) -> Draft:
     if edits["freeze"] or (
         target in ("frozen", "pbtxt", "mlir") and (edits["fold_constants"] or edits["functionalize"])
     ):
@@ -51,19 +62,7 @@ def command(model: ModelOptions, out: Path, target: str, shapes: dict[str, Any],
     for step in ("rename", "place", "encapsulate"):
         draft = getattr(draft, step)(edits[step]) if edits[step] else draft
     if edits["encapsulate_clusters"]:
-        draft = draft.encapsulate_clusters(model.backend)
+        draft = draft.encapsulate_clusters(backend)
     if edits["signature_names"]:
         draft = draft.name_tensors_by_signature()
-
-    if target in EXPORTERS:
-        check_target(out, False, draft.source)
-        frontend = Frontend(draft.source)
-        importlib.import_module(EXPORTERS[target]).convert(frontend, choose_signature(frontend.signatures), out, shapes)
-        click.echo(f"Wrote {out}")
-        return
-    written = draft.save(out, target)  # type: ignore[arg-type]
-    click.echo(f"Wrote {out}: {len(written.graph.nodes):,} nodes, {len(written.graph.functions):,} functions")
-    for signature in written.signatures.values() if target in ("frozen", "pbtxt") else ():
-        for side, infos in (("input", signature.inputs), ("output", signature.outputs)):
-            for key, info in infos.items():
-                click.echo(f"  {side} {key} is {', '.join(map(str, info.tensors))}")
+    return draft

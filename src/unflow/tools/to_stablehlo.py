@@ -14,6 +14,7 @@ from unflow.compiler.pipeline import collector_paused
 from unflow.core.errors import InvalidArgumentError, UnsupportedError
 from unflow.core.files import replacing
 from unflow.core.specs import TensorSpec
+from unflow.ir.nodes import Origin
 from unflow.passes.decompose import decompose
 from unflow.passes.loops.buffers import lists_as_buffers
 from unflow.passes.portable import PORTABLE
@@ -40,6 +41,13 @@ def obstacles(frontend: Frontend, signature: str) -> list[str]:
         except UnsupportedError as error:
             found = ["; ".join([error.message, *error.context])]
     return [f"signature '{signature}': {obstacle}" for obstacle in found]
+
+
+def blocked_origins(frontend: Frontend, signature: str) -> list[Origin]:
+    """The nodes that `convert --split` must leave outside the core."""
+    backend = Xla()
+    function = backend.prepare(lowered(frontend, frontend.request(signature)).function)
+    return [node.origin for node in function.walk() if node.origin and backend.decline(node)]
 
 
 def lowered(frontend: Frontend, request: Request) -> Program:
