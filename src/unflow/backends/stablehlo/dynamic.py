@@ -1,11 +1,13 @@
 """Turns the free sizes of a function's inputs into JAX's symbolic dimensions.
 
 JAX takes two shapes to fit only if it can prove so. What the function requires of its sizes is therefore built into the
-inputs' shapes where it can be solved, and is a constraint, which the module asserts, where it cannot.
+inputs' shapes where it can be solved, and is a constraint, which the module asserts, where it is a bound. The rest is
+checked like data.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from jax import errors, export
@@ -14,18 +16,19 @@ from unflow.ir import dims
 from unflow.ir import primitives as p
 from unflow.ir.dims import Atom, Dim, Size
 from unflow.ir.nodes import Function
+from unflow.ir.primitives.neural import Windowed
 from unflow.runtime.xla.sizes import Sizes
 
 Ties = dict[Atom, Size]
 
 
-def dimensions(function: Function) -> dict[Atom, Any]:
-    """A number or a symbolic dimension for each symbol of the parameters."""
+def dimensions(function: Function) -> tuple[Function, dict[Atom, Any]]:
+    """The function without the checks that its inputs' shapes now imply, and what stands for each symbol."""
     symbols = sorted(function.binds, key=lambda symbol: symbol.serial)
-    conditions = [node.primitive.condition for node in function.nodes if isinstance(node.primitive, p.Require)]
-    conditions = [condition for condition in conditions if dims.symbols_of([condition]) <= function.binds]
+    checks = [node for node in function.nodes if isinstance(node.primitive, p.Require)]
+    conditions = {node: node.typed(p.Require).condition for node in checks if node.symbols <= function.binds}
     ties: Ties = {symbol: symbol.dim for symbol in symbols}
-    for condition in conditions:
+    for condition in conditions.values():
         if solved := _solve(dims.substitute(condition, ties)):
             ties = {symbol: dims.substitute(size, solved) for symbol, size in ties.items()}
     free = list(dict.fromkeys(atom for size in ties.values() for atom in _in_order(size)))
@@ -34,35 +37,55 @@ def dimensions(function: Function) -> dict[Atom, Any]:
         names = ", ".join(f"d{number}" for number in range(len(free)))
         return Sizes(zip(free, export.symbolic_shape(names, constraints=constraints)))
 
-    # JAX takes no symbolic dimension to be zero, so neither may those be that follow from them.
-    extents = {size for node in function.nodes for value in node.outputs for size in value.type.sizes}
-    bounded = [_bound(dims.substitute(condition, ties)) for condition in conditions]
-    bounded += [dims.substitute(size, ties) - 1 for size in extents if _grows(size, function)]
+    implied = {node: _margins(dims.substitute(condition, ties)) for node, condition in conditions.items()}
+    margins = [margin for found in implied.values() for margin in found or ()]
+    margins += [dims.substitute(size, ties) - 1 for size in _not_zero(function) if size.symbols <= function.binds]
     plain = in_scope([])
-    doubtful = [margin for size in bounded if export.is_symbolic_dim(margin := plain(size)) and not _is_decided(margin)]
-    sizes = in_scope(sorted({f"{margin} >= 0" for margin in doubtful}))
-    return {symbol: sizes(size) for symbol, size in ties.items()}
+    doubtful = [bound for size in set(margins) if isinstance(size, Dim) and not _is_proved(bound := plain(size))]
+    sizes = in_scope(sorted({f"{bound} >= 0" for bound in doubtful}))
+    nodes = [node for node in function.nodes if implied.get(node) is None]
+    unchecked = Function(function.parameters, function.binds, nodes, function.results)
+    return unchecked, {symbol: sizes(size) for symbol, size in ties.items()}
 
 
-def _grows(size: Any, function: Function) -> bool:
-    return isinstance(size, Dim) and size.symbols <= function.binds and dims.bounds(size)[1] == float("inf")
+def _not_zero(function: Function) -> Iterator[Dim]:
+    """The sizes that JAX must know to be positive: those that windows and strides leave, and those that broadcast."""
+    for node in function.walk():
+        if isinstance(primitive := node.primitive, Windowed):
+            yield from (size for size in primitive.size if isinstance(size, Dim))
+        elif isinstance(primitive, p.Elementwise):
+            sizes = (pair for x in node.inputs for pair in zip(reversed(x.shape), reversed(node.output.shape)))
+            yield from (size for size, wanted in sizes if isinstance(size, Dim) and size != wanted)
+        elif isinstance(primitive, p.Slice):
+            yield from (n for n, step in zip(primitive.shape, primitive.steps) if isinstance(n, Dim) and abs(step) > 1)
 
 
 def _in_order(size: Size) -> list[Atom]:
     return sorted(dims.symbols_of([size]), key=lambda symbol: symbol.serial)
 
 
-def _is_decided(margin: Any) -> bool:
+def _is_proved(margin: Any) -> bool:
     try:
-        return margin >= 0 or margin < 0
+        return margin >= 0
     except errors.InconclusiveDimensionOperation:
         return False
 
 
-def _bound(condition: Size) -> Size:
-    """A size that is not negative just if the condition holds."""
-    atom = condition.atom if isinstance(condition, Dim) else None
-    return atom.args[0] if atom is not None and atom.kind == "nonnegative" else condition - 1
+def _margins(condition: Size) -> list[Size] | None:
+    """Sizes that imply the condition if none is negative, or None if there are no such."""
+    if not isinstance(condition, Dim):
+        return [] if condition else None
+    if list(condition.terms.values()) != [1]:
+        return None
+    margins: list[Size] = []
+    for atom in next(iter(condition.terms)):
+        if atom.kind == "nonnegative":
+            margins += atom.args
+        elif atom.kind == "max" and (options := [found for part in atom.args if (found := _margins(part))]):
+            margins += options[0]
+        else:
+            return None
+    return margins
 
 
 def _solve(condition: Size) -> Ties | None:

@@ -52,7 +52,7 @@ def to_module(function: Function, inputs: Sequence[str], outputs: Sequence[str],
 
     with own_settings():
         try:
-            sizes = dimensions(function)
+            function, sizes = dimensions(function)
             size_of = Sizes(sizes.items())
             types = [jax.ShapeDtypeStruct(tuple(map(size_of, x.shape)), x.dtype) for x in function.parameters]
             module = _exported(model, types, new_context())

@@ -1,6 +1,7 @@
 """The primitives that neither fail nor have regions, in JAX.
 
 A rule gets the primitive with its sizes filled in, the shape of its first result, which is not empty, and the operands.
+The tracer gives each result its declared shape and type.
 """
 
 from __future__ import annotations
@@ -43,11 +44,27 @@ def _slice(self: Any, shape: Shape, x: Any) -> Any:
     return lax.rev(x, backwards) if backwards else x
 
 
-def _take(self: Any, shape: Shape, x: Any, index: Any) -> Any:
-    offsets = (*range(self.axis), *range(self.axis + index.ndim, len(shape)))
-    numbers = lax.GatherDimensionNumbers(offsets, (self.axis,), (self.axis,))
-    block = (*x.shape[: self.axis], 1, *x.shape[self.axis + 1 :])
-    return lax.gather(x, _index(index)[..., None], numbers, block, mode="clip")
+def _take(x: Any, index: Any, axis: int) -> Any:
+    offsets = (*range(axis), *range(axis + index.ndim, x.ndim + index.ndim - 1))
+    numbers = lax.GatherDimensionNumbers(offsets, (axis,), (axis,))
+    return lax.gather(x, _index(index)[..., None], numbers, (*x.shape[:axis], 1, *x.shape[axis + 1 :]), mode="clip")
+
+
+def broadcast(x: Any, shape: Shape) -> Any:
+    """Also where JAX cannot prove that a symbolic size is the wanted one, or 1. Clipped indices serve both."""
+    for axis, wanted in enumerate(shape[len(shape) - x.ndim :]):
+        if x.shape[axis] not in (1, wanted):
+            x = _take(x, lax.iota(np.int32, wanted), axis)
+    return jnp.broadcast_to(x, shape)
+
+
+def _concat(self: Any, shape: Shape, *parts: Any) -> Any:
+    before, after = shape[: self.axis], shape[self.axis + 1 :]
+    return lax.concatenate([broadcast(x, (*before, x.shape[self.axis], *after)) for x in parts], self.axis)
+
+
+def _reshape(self: Any, shape: Shape, x: Any) -> Any:
+    return x if dims.product(shape) == x.size else broadcast(x.ravel(), (dims.product(shape),))
 
 
 def _index(index: Any) -> Any:
@@ -174,9 +191,9 @@ def _from_dims(self: Any, shape: Shape) -> Any:
 RULES: dict[type, Callable[..., Any]] = {
     p.ArgReduce: _arg_reduce,
     p.Bitcast: lambda self, shape, x: lax.bitcast_convert_type(x, self.dtype),
-    p.BroadcastTo: lambda self, shape, x: jnp.broadcast_to(x, shape),
+    p.BroadcastTo: lambda self, shape, x: broadcast(x, shape),
     p.Cast: lambda self, shape, x: cast(x, self.dtype),
-    p.Concat: lambda self, shape, *parts: lax.concatenate(parts, self.axis),
+    p.Concat: _concat,
     p.Conv: _conv,
     p.ConvTranspose: _conv_transpose,
     p.Cumulate: lambda self, shape, x: (jnp.cumsum if self.op == "sum" else jnp.cumprod)(x, self.axis, x.dtype),
@@ -187,10 +204,10 @@ RULES: dict[type, Callable[..., Any]] = {
     p.Pad: lambda self, shape, x, fill: lax.pad(x, fill, [(low, high, 0) for low, high in self.pads]),
     p.Pool: _pool,
     p.Reduce: _reduce,
-    p.Reshape: lambda self, shape, x: x,  # every result is given its declared shape and type
+    p.Reshape: _reshape,
     p.Scatter: _scatter,
     p.Slice: _slice,
-    p.Take: _take,
+    p.Take: lambda self, shape, x, index: _take(x, index, self.axis),
     p.TopK: _top_k,
     p.Transpose: lambda self, shape, x: lax.transpose(x, self.perm),
     p.UpdateSlice: lambda self, shape, x, block: lax.dynamic_update_slice(x, block, _positions(self.starts)),

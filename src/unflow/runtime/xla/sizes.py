@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from unflow.ir import dims
 from unflow.ir import primitives as p
@@ -45,20 +47,24 @@ def smaller(a: Any, b: Any) -> Any:
 
 
 def _nonnegative(a: Any) -> Any:
-    return smaller(larger(a + 1, 0), 1)
+    """JAX's symbolic dimensions have no comparison that gives a size."""
+    return jnp.asarray(a >= 0, np.int64) if is_traced(a) else smaller(larger(a + 1, 0), 1)
 
 
 def _zero(a: Any) -> Any:
-    return _nonnegative(a) * _nonnegative(-a)
+    return jnp.asarray(a == 0, np.int64) if is_traced(a) else 1 - smaller(larger(a, -a), 1)
 
 
-# Conditions are spelled with max and min, since JAX's symbolic dimensions have no comparison that gives a size.
+def _divided(divide: Any) -> Any:
+    return lambda a, b: jnp.where(b == 0, 0, divide(jnp.asarray(a), b)) if is_traced(b) else divide(a, b)
+
+
 _FUNCTIONS: dict[str, Any] = {
-    "floordiv": lambda a, b: a // (b + _zero(b)) * (1 - _zero(b)),
-    "mod": lambda a, b: a % (b + _zero(b)),
+    "floordiv": _divided(operator.floordiv),
+    "mod": _divided(operator.mod),
     "max": larger,
     "min": smaller,
-    "broadcast": lambda a, b: larger(a, b) * (1 - _zero(a)) * (1 - _zero(b)),
+    "broadcast": lambda a, b: jnp.where(a == 1, b, a) if is_traced(a, b) else larger(a, b),
     "select": lambda condition, a, b: b + condition * (a - b),
     "nonnegative": _nonnegative,
     "zero": _zero,
@@ -83,6 +89,11 @@ class Sizes:
                 part = part * self._atom(atom)
             total = total + part
         return total
+
+    def as_data(self, size: Any) -> Any:
+        """A number or a traced scalar. JAX can take very long to reason about a size that no shape needs."""
+        known = ((symbol, self.known[symbol]) for symbol in dims.symbols_of([size]))
+        return Sizes((symbol, n if isinstance(n, int) else jnp.asarray(n, np.int64)) for symbol, n in known)(size)
 
     def _atom(self, atom: Atom) -> Any:
         if atom not in self.known:

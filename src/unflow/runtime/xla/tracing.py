@@ -22,8 +22,8 @@ from unflow.ir.nodes import Function, Node, Value
 from unflow.ir.types import DimsType, Type
 from unflow.runtime.interpreter import located
 from unflow.runtime.xla import elementwise
-from unflow.runtime.xla.rules import RULES, is_empty
-from unflow.runtime.xla.sizes import Sizes, is_traced, larger
+from unflow.runtime.xla.rules import RULES, broadcast, is_empty
+from unflow.runtime.xla.sizes import Sizes, larger
 
 LARGE_BYTES = 1024
 TRACED = frozenset({*RULES, p.Elementwise, p.CheckIndex, p.Assert, p.Require, p.ToDims, p.If, p.While, p.Scan})
@@ -92,7 +92,7 @@ class Tracer:
 
     def _is_known(self, size: dims.Size) -> bool:
         known = self.sizes.known
-        return all(symbol in known and not is_traced(known[symbol]) for symbol in dims.symbols_of([size]))
+        return all(isinstance(known.get(symbol), int) for symbol in dims.symbols_of([size]))
 
     def _is_sure_to_fail(self, node: Node) -> bool:
         condition = node.typed(p.Require).condition
@@ -136,8 +136,8 @@ class Tracer:
             self.sizes.bind(node.output.type.sizes, numbers := inputs[0].astype(np.int64))
             return [numbers]
         if isinstance(primitive, p.Require):
-            if not isinstance(holds := self.sizes(primitive.condition), int):
-                self._fail(node, jnp.asarray(holds) == 0)
+            if not isinstance(holds := self.sizes.as_data(primitive.condition), int):
+                self._fail(node, holds == 0)
             return []
         if isinstance(primitive, p.Assert):
             self._fail(node, ~inputs[0])
@@ -154,15 +154,16 @@ class Tracer:
             return [self._zeros(value.type) for value in node.outputs]
         if isinstance(primitive, p.CheckIndex):
             index = inputs[0].astype(np.int64)
-            self._fail(node, (index < 0) | (index >= jnp.asarray(self.sizes(primitive.limit))))
+            self._fail(node, (index < 0) | (index >= self.sizes.as_data(primitive.limit)))
             return inputs
         if isinstance(primitive, p.Elementwise):
             return [self._map(node, primitive.op, shapes[0], inputs)]
-        made = RULES[type(primitive)](primitive.map_sizes(self.sizes), shapes[0], *inputs)
+        sizes = self.sizes.as_data if isinstance(primitive, p.FromDims) else self.sizes
+        made = RULES[type(primitive)](primitive.map_sizes(sizes), shapes[0], *inputs)
         return made if isinstance(made, tuple) else [made]
 
     def _map(self, node: Node, op: str, shape: tuple[Any, ...], inputs: list[Any]) -> Any:
-        operands = [jnp.broadcast_to(elementwise.widened(x), shape) for x in inputs]
+        operands = [broadcast(elementwise.widened(x), shape) for x in inputs]
         last = node.inputs[-1].const
         if last is None or (dtypes.is_integer(last.dtype) and (last <= 0).any()):
             rejected = elementwise.rejected(op, *operands)
