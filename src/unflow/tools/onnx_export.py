@@ -20,7 +20,7 @@ from unflow.core.specs import TensorSpec
 from unflow.graph import Tensor
 from unflow.graph.order import needed
 from unflow.ir import primitives as p
-from unflow.ir.nodes import Function
+from unflow.ir.nodes import Function, Origin
 from unflow.ops.state import PART
 from unflow.passes.loops.buffers import lists_as_buffers
 from unflow.passes.portable import PORTABLE
@@ -60,6 +60,12 @@ def obstacles(frontend: Frontend, signature: str) -> list[str]:
         except UnsupportedError as error:
             found = [error.message]
     return [f"signature '{signature}': {reason}" for reason in found]
+
+
+def blocked_origins(frontend: Frontend, signature: str, opset: int = DEFAULT_OPSET) -> list[Origin]:
+    """The nodes that `convert --split` must leave outside the core."""
+    nodes = _Export(frontend, signature, {}, opset).function.walk()
+    return [node.origin for node in nodes if node.origin and obstacle(node, opset)]
 
 
 class _Export:

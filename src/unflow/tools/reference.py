@@ -34,7 +34,7 @@ MADE_UP_SECONDS = 30.0  # a made-up input may send a loop on for ever
 _SMALL_INPUT, _SMALL_MODEL = 20_000, 2_000_000  # in numbers; above them one row is enough work
 _SUMS = (p.MatMul, p.Conv, p.ConvTranspose, p.FFT, p.Cumulate)
 _EXACT = frozenset(
-    {"floor", "ceil", "round", "sign", "select", "maximum", "minimum", "neg", "abs", "real", "imag", "conj"}
+    {"floor", "ceil", "round", "sign", "select", "max", "min", "neg", "abs", "real", "imag", "conj"}
 )
 _EXACT_IF_WHOLE = frozenset({"add", "sub", "mul", "mod", "floordiv"})
 
