@@ -19,6 +19,7 @@ from unflow.ir import primitives as p
 from unflow.ir.nodes import Node, Value
 from unflow.ir.primitives.quantized import Grid
 
+LOWEST = np.finfo(np.float32).min
 HEADS_INSIDE = (0, 2, 1, 3)
 
 
@@ -74,7 +75,9 @@ def attention(e: Emitter, node: Node, q: Value, k: Value, v: Value, *bias: Value
     if g.opset < 23 or y.dtype != FLOAT32 or not plain or scale <= 0:
         scores = g.op("MatMul", e[q], e.ordered(k, (0, 1, 3, 2))) * scale
         return g.op("MatMul", g.op("Softmax", scores + e[bias[0]] if bias else scores, axis=-1), e[v])
-    masks = [e[mask].expand(e.sizes((1, 1, q.shape[2], k.shape[2]))) for mask in bias]
+    # ONNX Runtime takes the lowest float for minus infinity, and does not broadcast over the lengths.
+    masks = [g.where(e[mask].equals(LOWEST), np.nextafter(LOWEST, np.float32(0)), e[mask]) for mask in bias]
+    masks = [mask.expand(e.sizes((1, 1, q.shape[2], k.shape[2]))) for mask in masks]
     if any(e.order_of(x) != HEADS_INSIDE for x in (q, k, v)):
         return g.op("Attention", e[q], e[k], e[v], *masks, scale=scale)
     joined = [g.op("Reshape", e.ordered(x, HEADS_INSIDE), [0, 0, x.shape[1] * x.shape[3]]) for x in (q, k, v)]

@@ -1,4 +1,4 @@
-"""Random numbers without a seed. Those with one have TensorFlow's values, which ONNX cannot give."""
+"""Fresh random numbers. Stateless ones have TensorFlow's very values, which ONNX cannot give."""
 
 from __future__ import annotations
 

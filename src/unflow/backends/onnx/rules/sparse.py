@@ -29,7 +29,10 @@ from unflow.ir.nodes import Node, Value
 def _strides(g: Graph, shape: Tensor, rank: Size) -> tuple[Tensor, Tensor]:
     """Of a dense tensor, and its size."""
     products = [g.vector(1)]
-    for axis in reversed(range(int(rank))):
+    if not isinstance(rank, int):
+        (all_,) = g.loop(shape.length, products, lambda n, rest: [g.concat(rest[:1] * shape[-1 - n], rest)])
+        return all_[1:], all_[:1]
+    for axis in reversed(range(rank)):
         products.insert(0, products[0] * shape[axis])
     return g.concat(*products)[1:], products[0]
 

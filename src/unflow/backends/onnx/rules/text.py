@@ -9,11 +9,13 @@ from unflow.backends.onnx.emitter import Emitter, emits
 from unflow.backends.onnx.graph import Graph, Tensor, require_text
 from unflow.backends.onnx.rules.searching import columns, largest, positions
 from unflow.core import dtypes
-from unflow.core.dtypes import BOOL, FLOAT64, INT64, STRING, UINT64, DType
-from unflow.core.errors import UnsupportedError
+from unflow.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, STRING, UINT64, DType
+from unflow.core.errors import InvalidArgumentError, UnsupportedError
 from unflow.ir import primitives as p
 from unflow.ir.nodes import Node, Value
+from unflow.kernels import regex
 
+SPECIAL = rb"\.+*?()|[]{}^$"  # in a regular expression
 WHITESPACE = b"\t\n\v\f\r"
 
 
@@ -106,7 +108,7 @@ def _tokens(g: Graph, pieces: Tensor, kept: Tensor) -> list[Tensor]:
 
 def _constant(x: Value) -> bytes:
     if x.const is None:
-        raise UnsupportedError("ONNX splits only at a constant separator")
+        raise UnsupportedError("ONNX takes only a constant separator or pattern")
     return require_text(x.const).item()
 
 
@@ -132,15 +134,40 @@ def split_on_bytes(e: Emitter, node: Node, x: Value, delimiters: Value, *, skip_
 
 @emits("regex.full_match")
 def full_match(e: Emitter, node: Node, x: Value, pattern: Value) -> Any:
+    try:
+        regex.compiled(_constant(pattern))
+    except InvalidArgumentError as error:
+        raise UnsupportedError(error.message) from None
     return e.g.op("RegexFullMatch", e[x], pattern=_constant(pattern))
+
+
+@emits("regex.replace")
+def replace(e: Emitter, node: Node, x: Value, pattern: Value, rewrite: Value, *, everywhere: bool) -> Any:
+    old, new = _constant(pattern), _constant(rewrite)
+    if not everywhere or len(old) != 1 or old in SPECIAL or b"\\" in new:
+        raise UnsupportedError("ONNX cannot replace by a regular expression")
+    return _replaced(e.g, e[x].flat(), old, new).reshape(e[x].shape)
+
+
+def _six_decimals(g: Graph, x: Tensor) -> Tensor:
+    """A float32 times a million is exact in float64, so this rounds as printf does."""
+    g.check(g.op("Abs", x) < 1e12, "a number is too large to write, or not finite")
+    millionths = g.op("Round", g.op("Abs", x).cast(FLOAT64) * 1e6).cast(INT64)
+    digits = g.constant([b"%03d" % number for number in range(1000)], STRING)
+    sign = g.where((x < 0) | (1 / x < 0), _text(g, b"-"), _text(g, b""))
+    whole = g.op("StringConcat", sign, (millionths / 1_000_000).cast(STRING))
+    return _joined(g, whole, b".", g.op("StringConcat", digits[millionths / 1000 % 1000], digits[millionths % 1000]))
 
 
 @emits("numerals.as_string")
 def as_string(e: Emitter, node: Node, x: Value, *, flag: bytes, width: int, precision: int, style: bytes) -> Any:
     if x.dtype == BOOL:
         return e.g.where(e[x], _text(e.g, b"true"), _text(e.g, b"false"))
-    if not dtypes.is_integer(x.dtype) or width > 0 or precision >= 0 or flag.strip(b"0-"):
-        raise UnsupportedError("ONNX writes only integers as TensorFlow does, and with no width")
+    is_plain = width <= 0 and precision < 0 and not flag.strip(b"0-")
+    if is_plain and x.dtype == FLOAT32 and style == b"f":
+        return _six_decimals(e.g, e[x])
+    if not is_plain or not dtypes.is_integer(x.dtype):
+        raise UnsupportedError("only integers and float32 in the default format have an ONNX form")
     return e[x].cast(UINT64 if x.dtype == UINT64 else INT64).cast(STRING)
 
 

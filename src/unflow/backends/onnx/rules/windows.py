@@ -154,7 +154,11 @@ def pool(e: Emitter, node: Node, x: Value) -> Any:
     for size in made.size:
         e.require(dims.nonnegative(size - 1), "the image is smaller than the window")
     image = e.ordered(x, channels_first(x.rank))
-    if made.op == "max" and not e.exporting:
+    is_activated = x.made_by(p.Elementwise) in (p.Elementwise("max"), p.Elementwise("min"))
+    if made.op == "max" and e.exporting and is_activated and x.dtype == FLOAT32 and e.order_of(x)[1] == x.rank - 1:
+        # TensorFlow skips NaN. Among convolutions, replacing it would cost far more than looking for it.
+        g.check(g.op("GlobalAveragePool", image) > -math.inf, "ONNX Runtime cannot pool NaN as TensorFlow does")
+    elif made.op == "max":
         image = g.where(image > made.start(x.dtype), image, made.start(x.dtype))
     op = "MaxPool" if made.op == "max" else "AveragePool"
     return _cropped(e, g.op(op, image, kernel_shape=made.window, strides=made.strides, **padding), sizes, y)
