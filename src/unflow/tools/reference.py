@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -17,7 +18,6 @@ from unflow.compiler.signatures import DEFAULT
 from unflow.core import dtypes
 from unflow.core.dtypes import Array
 from unflow.core.errors import DeadlineError, UnflowError
-from unflow.core.specs import TensorSpec
 from unflow.graph import Graph
 from unflow.ir import primitives as p
 from unflow.ir.nodes import Function, Node, Value
@@ -30,12 +30,11 @@ from unflow.tools.samples import FREE_SIZE, Style, find_hints, random_feeds
 Shapes = Mapping[str, Sequence[int | None]]
 
 ROUNDING_TRIALS = 24
-MADE_UP_SECONDS = 30.0  # a made-up input may send a loop on for ever
+_LOOP_SECONDS = 2.0  # and one more for each million weights: a made-up input may send a loop on for ever
+_MOST_OVERRUNS = 2
 _SMALL_INPUT, _SMALL_MODEL = 20_000, 2_000_000  # in numbers; above them one row is enough work
 _SUMS = (p.MatMul, p.Conv, p.ConvTranspose, p.FFT, p.Cumulate)
-_EXACT = frozenset(
-    {"floor", "ceil", "round", "sign", "select", "max", "min", "neg", "abs", "real", "imag", "conj"}
-)
+_EXACT = frozenset({"floor", "ceil", "round", "sign", "select", "max", "min", "neg", "abs", "real", "imag", "conj"})
 _EXACT_IF_WHOLE = frozenset({"add", "sub", "mul", "mod", "floordiv"})
 
 
@@ -85,16 +84,15 @@ class Reference(DraftSignature):
         }
         self.meets_nan = False  # in a step of the latest `rounded_otherwise`
 
-    def defaults(self, wanted: Mapping[str, TensorSpec]) -> Tensors:
-        """What the model takes for the inputs that it can do without, and that another model needs."""
-        found = dict(self._spec.defaults)
-        for key, spec in self.inputs.items():
-            if spec.optional and key not in found and key in wanted and not wanted[key].optional:
-                with suppress(UnflowError):  # it depends on other inputs
-                    found[key] = DraftSignature(Frontend(self.frontend.source, [], [spec.tensor]), DEFAULT)()[
-                        spec.tensor
-                    ]
-        return found
+    def completed(self, feeds: Tensors, wanted: Container[str]) -> Tensors:
+        """Adds what the model takes for the inputs that it can do without, where another model needs them."""
+        feeds, specs = {**self._spec.defaults, **feeds}, flat_specs(self.inputs)
+        lacking = {key: spec.tensor for key, spec in specs.items() if key in wanted and key not in feeds}
+        given = {specs[key].tensor: value for key, value in feeds.items()}
+        for key, tensor in lacking.items():
+            with suppress(UnflowError):  # the model never reads it
+                feeds[key] = DraftSignature(Frontend(self.frontend.source, [*given], [tensor]), DEFAULT)(given)[tensor]
+        return feeds
 
     @property
     def state(self) -> dict[str, Array]:
@@ -133,16 +131,17 @@ class Reference(DraftSignature):
     def made_up(self, seed: int = 0, rows: int | None = None) -> Iterator[tuple[dict[str, Any], Tensors]]:
         """Inputs that the model takes, each with its results, the most telling first. If there are none, it raises."""
         refusal: UnflowError | None = None
-        doubtful, start, found = [], self.state, False
+        doubtful, start, found, overruns = [], self.state, False, 0
+        has_loop = any(isinstance(node.primitive, p.While) for node in self._function.walk())
         for batch, style in self._styles(rows):
             self.state = start
             try:
                 feeds = random_feeds(self, batch, seed, style)
-                results = flatten(self.run(feeds, timeout=MADE_UP_SECONDS))
-            except DeadlineError:
-                raise
+                results = flatten(self.run(feeds, timeout=_LOOP_SECONDS + self._weights / 1e6 if has_loop else None))
             except UnflowError as error:
-                refusal = refusal or error
+                refusal, overruns = refusal or error, overruns + isinstance(error, DeadlineError)
+                if overruns == _MOST_OVERRUNS:
+                    break
                 continue
             found = True
             if all(map(_is_finite, results.values())):
@@ -156,20 +155,30 @@ class Reference(DraftSignature):
         if refusal and not found:
             raise refusal
 
+    @cached_property
+    def _function(self) -> Function:
+        return self.frontend.lower(self.frontend.request(self.name, self.shapes)).function
+
+    @cached_property
+    def _weights(self) -> int:
+        return sum(
+            value.const.size for node in self._function.walk() for value in node.inputs if value.const is not None
+        )
+
     def _styles(self, rows: int | None) -> Iterator[tuple[int, Style]]:
-        request = self.frontend.request(self.name, self.shapes)
-        function = self.frontend.lower(request).function
+        request, function = self.frontend.request(self.name, self.shapes), self._function
         keys = {spec.tensor: key for key, spec in self.inputs.items() if not spec.parts}
         keys |= {spec.parts[spec.kind == "sparse"].tensor: key for key, spec in self.inputs.items() if spec.parts}
         hints = find_hints(function, [keys.get(tensor, "") for tensor, _ in request.inputs])
-        weights = sum(value.const.size for node in function.walk() for value in node.inputs if value.const is not None)
         width = sum(np.prod([size or 1 for size in shape or ()], dtype=float) for _, shape in request.inputs)
-        rows = rows or (3 if weights < _SMALL_MODEL and width < _SMALL_INPUT else 1)
+        rows = rows or (3 if self._weights < _SMALL_MODEL and width < _SMALL_INPUT else 1)
+        reshaped = [n.output for n in function.nodes if isinstance(n.primitive, p.Reshape) and n.inputs[0].node is None]
+        row_sizes = {math.prod(size for size in value.shape[1:] if isinstance(size, int)) for value in reshaped}
         has_rank = all(spec.shape is not None or spec.optional for spec in self.inputs.values())
         for rank in (None,) if has_rank else (2, 1, 4, 0, 3):
             yield rows, Style(FREE_SIZE, False, rank, hints)
             yield rows, Style(FREE_SIZE, True, rank)
-            for batch, size in ((4, 4), (1, 1), (1, 224)):
+            for batch, size in ((4, 4), (1, 1), (1, 224), *((rows, size) for size in sorted(row_sizes)[-2:])):
                 yield from ((batch, Style(size, positive, rank)) for positive in (False, True))
 
 

@@ -48,7 +48,11 @@ def random_feeds(signature: Signature, batch: int = 1, seed: int = 0, style: Sty
     style, rng = style or Style(), np.random.default_rng(seed)
     required = {key: spec for key, spec in signature.inputs.items() if not spec.optional}
     feeds: dict[str, Any] = {}
+    first_keys = {spec.tensor: key for key, spec in reversed(required.items()) if spec.tensor}
     for key, spec in required.items():
+        if first_keys.get(spec.tensor, key) != key:  # two names for one tensor
+            feeds[key] = feeds[first_keys[spec.tensor]]
+            continue
         declared = (None,) * style.rank if spec.shape is None and style.rank is not None else spec.shape
         if declared is None or spec.kind == "composite":
             raise UnsupportedError(f"cannot make up a value for the input '{key}', which is {spec}")

@@ -24,6 +24,7 @@ from unflow.ir.nodes import Origin, Value
 from unflow.ir.types import TensorType
 from unflow.tools.agreement import flat_specs
 from unflow.tools.editing import Draft
+from unflow.tools.ports import replaceable
 from unflow.transforms.package import VARIABLES, is_table
 from unflow.transforms.prune import placeholder
 from unflow.transforms.wiring import constant, forward, rewired
@@ -98,6 +99,7 @@ class _Cutter:
     def __init__(self, draft: Draft, shapes: Shapes) -> None:
         self.draft, self.graph, frontend = draft, draft.graph, Frontend(draft.source)
         ((name, spec),) = frontend.signatures.items()
+        shapes = {**replaceable(frontend, name), **shapes}
         self.is_stateful, self.types = spec.stateful, plain_types(frontend, shapes)
         given = dict(frontend.request(name, shapes).inputs)
         self.inputs: dict[Tensor, str] = {}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from unflow.api.feeds import to_tensors
@@ -103,12 +102,6 @@ class Trial:
                 break
         return verdict
 
-    @cached_property
-    def _defaults(self) -> Tensors:
-        wanted = {**(self.first.inputs if self.first else {})}
-        wanted |= {key: spec for key, spec in self.other.inputs.items() if not spec.optional}
-        return self.reference.defaults(wanted) if self.reference else {}
-
     def _starting_state(self) -> Tensors:
         if self.reference and not all(runner.keeps_state for runner in (self.first, self.other) if runner):
             self.reference.state = {}
@@ -116,9 +109,12 @@ class Trial:
 
     def _call(self, verdict: Verdict, feeds: Feeds, state: Tensors, steady: Tensors | None) -> None:
         reference, is_made_up = self.reference, steady is not None
-        flat = flatten({**self._defaults, **feeds})
+        flat = flatten(feeds)
         if reference and steady is None and (reference.stateful or self.first is None):
             steady = flatten(reference(feeds))
+        if reference:
+            ports = [port for runner in (self.first, self.other) if runner for port in runner.inputs.items()]
+            flat = reference.completed(flat, {key for key, spec in ports if not spec.optional})
         expected = self.first(flat) if self.first else steady
         assert expected is not None
         verdict.calls += 1
