@@ -82,8 +82,8 @@ def block(x, mask):
     [(14, set()), (17, {"LayerNormalization"}), (23, {"LayerNormalization", "Gelu", "Attention"})],
 )
 def test_layers_are_as_whole_as_the_opset_allows(export, opset, layers):
-    mask = np.float32([[0, 0, 0, -1e9, -1e9], [np.finfo(np.float32).min] * 5])
-    file, ops = export(block, floats(2, 5, 8), mask, opset=opset, tolerance=1e-4)
+    mask = np.float32([[0, 0, 0, -1e9, -1e9], [np.finfo(np.float32).min] * 5, [-np.inf] * 5])
+    file, ops = export(block, floats(3, 5, 8), mask, opset=opset, tolerance=1e-4)
     assert {"LayerNormalization", "Gelu", "Attention"} & set(ops) == layers
     assert len({port.shape[0] for port in file.session.get_inputs() + file.session.get_outputs()}) == 1
 
@@ -105,6 +105,14 @@ OPTIONS = {"return_sequences": True, "return_state": True, "bias_initializer": "
 def test_recurrent_layers(export, make, op, count, masked):
     _, ops = export(lambda x, mask: make()(x, mask=mask if masked else None), floats(3, 5, 4), MASK, free=2)
     assert {name: ops[name] for name in ("LSTM", "GRU", "Loop") if ops[name]} == {op: count}
+
+
+@pytest.mark.parametrize("layer", [keras.layers.LSTM, keras.layers.GRU])
+def test_recurrent_layers_do_not_hide_nan(export, layer):
+    x = floats(2, 5, 4)
+    x[0, 1, 2] = np.nan
+    with pytest.raises(InvalidArgumentError, match="NaN"):
+        export(lambda x: layer(16)(x), x)
 
 
 def test_branches_and_loops(export):
@@ -151,7 +159,7 @@ def test_what_onnx_lacks_or_onnx_runtime_gets_wrong(export, function, arrays):
 @pytest.mark.parametrize("index", [-1, 3])
 def test_a_bad_index_fails_as_in_tensorflow(export, index):
     file, _ = export(lambda i: tf.gather(floats(3, 2), i), np.int32([0, 2]))
-    with pytest.raises(InvalidArgumentError, match="out of range|out of data bounds"):
+    with pytest.raises(InvalidArgumentError, match=r"out of range|out of data bounds"):
         file({"Placeholder:0": [index]})
 
 

@@ -14,7 +14,7 @@ from unflow.ir.dims import Atom
 from unflow.ir.nodes import Function, Node, Value
 
 OPSETS = range(14, 25)
-DEFAULT_OPSET = 20
+DEFAULT_OPSET = 23
 
 
 class _Trial(Emitter):

@@ -75,9 +75,7 @@ def attention(e: Emitter, node: Node, q: Value, k: Value, v: Value, *bias: Value
     if g.opset < 23 or y.dtype != FLOAT32 or not plain or scale <= 0:
         scores = g.op("MatMul", e[q], e.ordered(k, (0, 1, 3, 2))) * scale
         return g.op("MatMul", g.op("Softmax", scores + e[bias[0]] if bias else scores, axis=-1), e[v])
-    # ONNX Runtime takes the lowest float for minus infinity, and does not broadcast over the lengths.
-    masks = [g.where(e[mask].equals(LOWEST), np.nextafter(LOWEST, np.float32(0)), e[mask]) for mask in bias]
-    masks = [mask.expand(e.sizes((1, 1, q.shape[2], k.shape[2]))) for mask in masks]
+    masks = [_mask(e, e[mask]).expand(e.sizes((1, 1, q.shape[2], k.shape[2]))) for mask in bias]
     if any(e.order_of(x) != HEADS_INSIDE for x in (q, k, v)):
         return g.op("Attention", e[q], e[k], e[v], *masks, scale=scale)
     joined = [g.op("Reshape", e.ordered(x, HEADS_INSIDE), [0, 0, x.shape[1] * x.shape[3]]) for x in (q, k, v)]
@@ -85,11 +83,23 @@ def attention(e: Emitter, node: Node, q: Value, k: Value, v: Value, *bias: Value
     return Ordered(g.op("Reshape", mixed, [0, 0, heads[0], v.shape[3]]), HEADS_INSIDE)
 
 
+def _mask(e: Emitter, bias: Tensor) -> Tensor:
+    """ONNX Runtime gives zeros for a row that is all the lowest float or below. Softmax gives equal shares, or NaN."""
+    g = e.g
+    raised = g.where(bias.equals(LOWEST), np.nextafter(LOWEST, np.float32(0)), bias)
+    return g.where(g.reduce("Max", bias, [-1], True).equals(-math.inf), math.nan, raised)
+
+
 @emits(Recurrent)
 def recurrent(e: Emitter, node: Node, *inputs: Value) -> Any:
     made, (x, input_weights, weights, bias, lengths, *state) = node.typed(Recurrent), inputs
     attrs = {"linear_before_reset": int(made.reset_after)} if made.cell == "GRU" else {}
     e.require(dims.nonnegative(x.shape[0] - 1) & dims.nonnegative(x.shape[1] - 1), "the sequences are empty")
+    for given in (x, *state):
+        source = given.inputs[0] if given.made_by(p.BroadcastTo) else given
+        if not given.made_by(Recurrent) and (source.const is None or np.isnan(source.const).any()):
+            total = e.g.op("ReduceL1", e.ordered(given, e.order_of(given)), keepdims=0)
+            e.g.check(total >= 0, f"ONNX Runtime's {made.cell} would turn NaN into numbers")
     operands = [e[x], e[input_weights], e[weights], e[bias], e[lengths] if made.masked else None]
     operands += [e[start].unsqueeze(0) for start in state]
     steps, *last = e.g.ops(made.cell, [FLOAT32] * len(node.outputs), *operands, hidden_size=weights.shape[-1], **attrs)
