@@ -108,6 +108,37 @@ def test_state_goes_in_and_out(path, tmp_path, name):
         assert state["y"].tolist() == expected
 
 
+def test_integer_tables_and_searches_convert(tmp_path):
+    module = tf.Module()
+    keys, values = tf.constant([7, -2, 2**40, 3], tf.int64), tf.constant([1.0, 2.0, 3.0, 4.0])
+    module.table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, values), -1.0)
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.int64, "ids"), tf.TensorSpec([8], name="x")])
+    def call(ids, x):
+        return {
+            "found": module.table.lookup(ids),
+            "bits": tf.raw_ops.PopulationCount(x=ids),
+            "left": tf.searchsorted([-1.0, 0.0, 0.0, 0.5, 2.0], x),
+            "right": tf.searchsorted([-1.0, 0.0, 0.0, 0.5, 2.0], x, "right"),
+            "running": tf.math.cumulative_logsumexp(x[:7]),
+            **{f.__name__: f(x) for f in (tf.math.lgamma, tf.math.erfinv, tf.math.ndtri)},
+        }
+
+    tf.saved_model.save(module, str(tmp_path / "model"), call)
+    feeds = {"ids": np.array([3, -5, 2**40, 7, 0, 2**41]), "x": np.float32([0, 0.5, -1, 1, 0.01, -2.5, 3, np.nan])}
+    results = converted(tmp_path / "model", tmp_path / "model.mlir", "serving_default")(feeds)
+    for name, expected in call(**feeds).items():
+        assert_same(results[name], expected.numpy(), where=name)
+
+
+def test_an_input_with_a_default_is_an_argument(tmp_path):
+    with tf.Graph().as_default() as graph:
+        tf.multiply(tf.compat.v1.placeholder_with_default(1.0, [], "scale"), 3.0, name="y")
+    (tmp_path / "graph.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    module = converted(tmp_path / "graph.pb", tmp_path / "model.mlir", "serving_default", "--outputs", "y:0")
+    assert module({"scale:0": 2.0})["y:0"] == 6
+
+
 def test_every_obstacle_is_named_and_nothing_is_written(path, tmp_path):
     out = tmp_path / "model.mlir"
     refusal = command("convert", path, out, "--to", "stablehlo", "--signature", "blocked")

@@ -13,12 +13,12 @@ from unflow.compiler.frontend import Frontend
 from unflow.compiler.pipeline import collector_paused
 from unflow.core.errors import InvalidArgumentError, UnsupportedError
 from unflow.core.files import replacing
-from unflow.core.specs import TensorSpec
 from unflow.ir.nodes import Origin
 from unflow.passes.decompose import decompose
 from unflow.passes.loops.buffers import lists_as_buffers
 from unflow.passes.portable import PORTABLE
 from unflow.runtime.program import Program, Request
+from unflow.tools.ports import ports, replaceable
 
 PORTABLE_SUFFIXES = (".mlirbc", ".vhlo")
 LISTED_OBSTACLES = 10
@@ -33,7 +33,7 @@ def convert(frontend: Frontend, signature: str, path: Path, shapes: Shapes | Non
 
 
 def obstacles(frontend: Frontend, signature: str) -> list[str]:
-    request = frontend.request(signature)
+    request = _request(frontend, signature)
     found = _unranked(frontend, request) or declined(lowered(frontend, request))
     if not found:
         try:
@@ -45,8 +45,8 @@ def obstacles(frontend: Frontend, signature: str) -> list[str]:
 
 def blocked_origins(frontend: Frontend, signature: str) -> list[Origin]:
     """The nodes that `convert --split` must leave outside the core."""
-    backend = Xla()
-    function = backend.prepare(lowered(frontend, frontend.request(signature)).function)
+    backend = Xla(exporting=True)
+    function = backend.prepare(lowered(frontend, _request(frontend, signature)).function)
     return [node.origin for node in function.walk() if node.origin and backend.decline(node)]
 
 
@@ -61,7 +61,7 @@ def lowered(frontend: Frontend, request: Request) -> Program:
 
 
 def declined(program: Program) -> list[str]:
-    backend, function = Xla(), program.function
+    backend, function = Xla(exporting=True), program.function
     backend.prepare(function)
     found = [
         f"node '{node.origin.name}' ({node.origin.op}): {reason}" if node.origin else reason
@@ -83,11 +83,11 @@ def _module(frontend: Frontend, signature: str, shapes: Shapes | None) -> Any:
     spec = frontend.signatures[signature]
     if unknown := [key for key in shapes or () if key not in spec.inputs]:
         raise InvalidArgumentError(f"there is no input '{unknown[0]}'; the signature has: {', '.join(spec.inputs)}")
-    request = frontend.request(signature, shapes)
+    request = _request(frontend, signature, shapes)
     refuse("StableHLO", _unranked(frontend, request))
     program = lowered(frontend, request)
     refuse("StableHLO", declined(program))
-    function, names = program.function, {tensor: name for name, tensor in reversed(_ports(spec.inputs))}
+    function, names = program.function, {tensor: name for name, tensor in reversed(ports(spec.inputs))}
     before = dict(zip(program.reads, function.parameters[len(request.inputs) :]))
     after = zip(program.writes, function.results[len(function.results) - len(program.writes) :])
     grown = [slot for slot, value in after if slot in before and before[slot].type != value.type]
@@ -96,23 +96,18 @@ def _module(frontend: Frontend, signature: str, shapes: Shapes | None) -> Any:
         return to_module(
             function,
             [*(names[tensor] for tensor, _ in request.inputs), *(STATE + slot for slot in program.reads)],
-            [*(name for name, _ in _ports(spec.outputs)), *(STATE + slot for slot in program.writes)],
+            [*(name for name, _ in ports(spec.outputs)), *(STATE + slot for slot in program.writes)],
             {STATE + slot: program.initial[slot] for slot in program.reads},
         )
     except UnsupportedError as error:
         raise error.add_context(*["give the inputs' sizes with --shape"] * bool(function.binds)) from error.__cause__
 
 
-def _ports(specs: Mapping[str, TensorSpec]) -> list[tuple[str, str]]:
-    """The name and the tensor of each argument or result. Sparse and ragged tensors come in numbered parts."""
-    return [
-        (f"{key}/{number}" if spec.parts else key, part.tensor)
-        for key, spec in specs.items()
-        for number, part in enumerate(spec.parts or (spec,))
-    ]
+def _request(frontend: Frontend, signature: str, shapes: Shapes | None = None) -> Request:
+    return frontend.request(signature, {**replaceable(frontend, signature), **(shapes or {})})
 
 
 def _unranked(frontend: Frontend, request: Request) -> list[str]:
-    names = {tensor: name for name, tensor in _ports(frontend.signatures[request.signature].inputs)}
+    names = {tensor: name for name, tensor in ports(frontend.signatures[request.signature].inputs)}
     unranked = [names[tensor] for tensor, shape in request.inputs if shape is None]
     return [f"the rank of the input '{name}' is unknown; give it with --shape" for name in unranked]

@@ -10,6 +10,7 @@ from unflow.core import dtypes
 from unflow.ir import primitives as p
 from unflow.ir.dims import Atom
 from unflow.ir.nodes import Function, Node
+from unflow.runtime.xla.kernels import KERNELS
 from unflow.runtime.xla.settings import find_device
 from unflow.runtime.xla.sizes import shaping_symbols
 from unflow.runtime.xla.tracing import TRACED
@@ -28,8 +29,8 @@ def create(device: str) -> Backend:
 class Xla(Backend):
     loader = "xla"
 
-    def __init__(self, platform: str = "cpu") -> None:
-        self.platform = platform
+    def __init__(self, platform: str = "cpu", exporting: bool = False) -> None:
+        self.platform, self.exporting = platform, exporting
         self.shaping: frozenset[Atom] | None = None  # known once `prepare` has seen the whole function
 
     def decline(self, node: Node) -> str | None:
@@ -48,8 +49,10 @@ class Xla(Backend):
                 return f"XLA does not compute with {dtypes.name_of(value.dtype)} as TensorFlow does"
         if node.defines or any(region.binds for region in node.regions):
             return DATA_SHAPES
+        if isinstance(primitive, p.Kernel) and not (self.exporting and primitive.name in KERNELS):
+            return f"StableHLO has no {primitive.name}"
         if type(primitive) not in TRACED:
-            return f"StableHLO has no {primitive.name if isinstance(primitive, p.Kernel) else type(primitive).__name__}"
+            return f"StableHLO has no {type(primitive).__name__}"
         return self._by_type(node)
 
     def _by_type(self, node: Node) -> str | None:

@@ -18,6 +18,7 @@ from unflow.ir import dims
 from unflow.ir import primitives as p
 from unflow.ir.windows import span
 from unflow.runtime.xla.elementwise import cast, widened
+from unflow.runtime.xla.kernels import KERNELS
 from unflow.runtime.xla.sizes import is_traced
 
 EXACT = lax.Precision.HIGHEST  # a GPU or TPU would otherwise round float32 operands to fewer bits
@@ -200,6 +201,7 @@ RULES: dict[type, Callable[..., Any]] = {
     p.FFT: _fft,
     p.FromDims: _from_dims,
     p.Iota: lambda self, shape: lax.iota(np.int64, self.size),
+    p.Kernel: lambda self, shape, *operands: KERNELS[self.name](*operands, **dict(self.options)),
     p.MatMul: _matmul,
     p.Pad: lambda self, shape, x, fill: lax.pad(x, fill, [(low, high, 0) for low, high in self.pads]),
     p.Pool: _pool,
