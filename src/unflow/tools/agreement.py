@@ -22,7 +22,7 @@ _SPREADS = 4  # how many times the effect of rounding is still rounding
 
 def flatten(values: Mapping[str, Any]) -> Tensors:
     """With the parts of a sparse or ragged tensor as `key/0`, `key/1` and so on, as exported files name them."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         value = (value.flat_values, *value.nested_row_splits) if isinstance(value, RaggedTensor) else value
         flat |= {f"{key}/{i}": part for i, part in enumerate(value)} if isinstance(value, tuple) else {key: value}

@@ -97,7 +97,11 @@ class _Job:
         check_target(out, False, self.draft.source)
         name = choose_signature(frontend.signatures)
         with replacing(out) as scratch:
-            self._export(frontend, name, scratch, self.shapes)
+            try:
+                self._export(frontend, name, scratch, self.shapes)
+            except UnsupportedError as error:
+                names_nodes = any(line.startswith("node '") for line in error.context)
+                raise error.add_context(*["--split leaves such nodes outside the file"] * names_nodes) from None
             self._compare(frontend, name, self._loaded(scratch, self.format))
             for companion in set(scratch.parent.iterdir()) - {scratch}:  # weights that the format keeps outside
                 check_target(out.resolve().with_name(companion.name), False, self.draft.source)
@@ -105,7 +109,8 @@ class _Job:
                 self.result.details.append(f"its weights are in {companion.name}")
 
     def save(self) -> None:
-        out, draft = self.result.path, self.draft.set_shapes(self.shapes) if self.shapes else self.draft
+        out, shapes = self.result.path, {key: tuple(shape) for key, shape in self.shapes.items()}
+        draft = self.draft.set_shapes(shapes) if shapes else self.draft
         check_target(out, self.format == "savedmodel", draft.source)
         with replacing(out) as scratch:
             # The format is told from the suffix when the file is read again.
@@ -198,7 +203,9 @@ class _Job:
                 return self._unchecked(name, f"it does not run on generated inputs, so give --data: {error.message}")
         if not verdict.ok:
             problem = f"the converted signature '{name}' does not compute what the source does, so nothing was written"
-            raise UnsupportedError(problem).add_context(*verdict.lines())
+            unranked = [key for key, spec in open_ended.items() if spec.shape is None and key not in shapes]
+            advice = [f"the model declares no rank for '{key}'; set one with --shape" for key in unranked]
+            raise UnsupportedError(problem).add_context(*verdict.lines(), *(advice if verdict.feeds is None else ()))
         self.result.verdicts[name] = verdict
         return None
 

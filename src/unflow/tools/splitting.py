@@ -108,6 +108,8 @@ class _Cutter:
                 self.inputs[Tensor.parse(part.tensor)] = key
                 self.types[Tensor.parse(part.tensor)] = TensorSpec(part.dtype, given[part.tensor])
         self.outputs = {key: Tensor.parse(part.tensor) for key, part in flat_specs(spec.outputs).items()}
+        for key, part in flat_specs(spec.outputs).items():  # a v1 variable itself has no plain type
+            self.types.setdefault(self.outputs[key], TensorSpec(part.dtype, part.shape))
         self.nodes = {node.name: node for node in needed(self.graph.nodes, self.outputs.values(), (), self.inputs)}
 
     def nodes_with_strings(self) -> set[str]:
