@@ -9,23 +9,20 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from unflow.backends.onnx.model import Model, build
-from unflow.backends.onnx.support import DEFAULT_OPSET, OPSETS, obstacle
+from unflow.backends.onnx.support import OPSETS, obstacle, suited_opset
 from unflow.compiler.frontend import Frontend
 from unflow.compiler.pipeline import collector_paused
-from unflow.compiler.signatures import HAVE_DEFAULTS
 from unflow.core import dtypes
 from unflow.core.errors import InvalidArgumentError, UnflowError, UnsupportedError
 from unflow.core.files import replacing
-from unflow.core.specs import TensorSpec
-from unflow.graph import Tensor
-from unflow.graph.order import needed
 from unflow.ir import primitives as p
 from unflow.ir.nodes import Function, Origin
 from unflow.ops.state import PART
 from unflow.passes.loops.buffers import lists_as_buffers
 from unflow.passes.portable import PORTABLE
 from unflow.runtime.onnxruntime import METADATA
-from unflow.runtime.program import Pattern, Program, Request
+from unflow.runtime.program import Program, Request
+from unflow.tools.ports import ports, replaceable
 
 EMBEDDED_BYTES = 1_900_000_000  # a protobuf message ends at 2 GiB
 ALIGNMENT = 1 << 16  # lets a runtime map each weight of the data file
@@ -45,7 +42,7 @@ def convert(
 ) -> None:
     """`nchw` names the inputs and outputs whose channels come first. Weights past 2 GB go to `<path>.data`."""
     with collector_paused():
-        export = _Export(frontend, signature, shapes or {}, opset or DEFAULT_OPSET)
+        export = _Export(frontend, signature, shapes or {}, opset)
         if found := export.obstacles():
             more = [f"and {len(found) - LISTED_OBSTACLES} more"] * (len(found) > LISTED_OBSTACLES)
             raise UnsupportedError("the model cannot be ONNX").add_context(*found[:LISTED_OBSTACLES], *more)
@@ -53,7 +50,7 @@ def convert(
 
 
 def obstacles(frontend: Frontend, signature: str) -> list[str]:
-    export = _Export(frontend, signature, {}, DEFAULT_OPSET)
+    export = _Export(frontend, signature, {}, None)
     if not (found := export.obstacles()):
         try:
             export.model(())
@@ -62,25 +59,26 @@ def obstacles(frontend: Frontend, signature: str) -> list[str]:
     return [f"signature '{signature}': {reason}" for reason in found]
 
 
-def blocked_origins(frontend: Frontend, signature: str, opset: int = DEFAULT_OPSET) -> list[Origin]:
+def blocked_origins(frontend: Frontend, signature: str, opset: int | None = None) -> list[Origin]:
     """The nodes that `convert --split` must leave outside the core."""
-    nodes = _Export(frontend, signature, {}, opset).function.walk()
-    return [node.origin for node in nodes if node.origin and obstacle(node, opset)]
+    export = _Export(frontend, signature, {}, opset)
+    return [node.origin for node in export.function.walk() if node.origin and obstacle(node, export.opset)]
 
 
 class _Export:
-    def __init__(self, frontend: Frontend, signature: str, shapes: Shapes, opset: int) -> None:
-        if opset not in OPSETS:
+    def __init__(self, frontend: Frontend, signature: str, shapes: Shapes, opset: int | None) -> None:
+        if opset is not None and opset not in OPSETS:
             raise InvalidArgumentError(f"the opset must be from {OPSETS[0]} to {OPSETS[-1]}, not {opset}")
-        self.spec, self.opset = frontend.signatures[signature], opset
+        self.spec = frontend.signatures[signature]
         if unknown := [key for key in shapes if key not in self.spec.inputs]:
             raise InvalidArgumentError(f"there is no input '{unknown[0]}'; there are: {', '.join(self.spec.inputs)}")
-        self.request = _ranked(frontend, frontend.request(signature, {**_replaceable(frontend, signature), **shapes}))
+        self.request = _ranked(frontend, frontend.request(signature, {**replaceable(frontend, signature), **shapes}))
         self.program = _lowered(frontend, self.request)
         function = self.program.function
         for _, run in PORTABLE:
             function = run(function)
         self.function = lists_as_buffers(function)
+        self.opset = opset or suited_opset(self.function)
 
     def obstacles(self) -> list[str]:
         found = [
@@ -100,10 +98,10 @@ class _Export:
 
     def model(self, nchw: Collection[str]) -> Model:
         function, program = self.function, self.program
-        names = {tensor: name for name, tensor in reversed(_ports(self.spec.inputs))}
+        names = {tensor: name for name, tensor in reversed(ports(self.spec.inputs))}
         state = {slot: "state/" + slot.replace(PART, "/") for slot in (*program.reads, *program.writes)}
         inputs = [*(names[tensor] for tensor, _ in self.request.inputs), *(state[slot] for slot in program.reads)]
-        keys = [*(name for name, _ in _ports(self.spec.outputs)), *(f"next_{state[slot]}" for slot in program.writes)]
+        keys = [*(name for name, _ in ports(self.spec.outputs)), *(f"next_{state[slot]}" for slot in program.writes)]
         given, outputs = dict(zip(inputs, function.parameters)), []
         for key, value in zip(keys, function.results):
             name = key
@@ -126,27 +124,6 @@ class _Export:
         return model
 
 
-def _ports(specs: Mapping[str, TensorSpec]) -> list[tuple[str, str]]:
-    return [
-        (f"{k}/{n}" if v.parts else k, part.tensor) for k, v in specs.items() for n, part in enumerate(v.parts or [v])
-    ]
-
-
-def _replaceable(frontend: Frontend, signature: str) -> dict[str, Pattern]:
-    """The inputs that have a default. The file asks for them, since few runtimes list an optional input."""
-    spec, nodes = frontend.signatures[signature], frontend.source.graph.nodes
-    fed, fetches = ({Tensor.parse(name) for _, name in _ports(side)} for side in (spec.inputs, spec.outputs))
-    read = fetches.union(*(node.inputs for node in needed(nodes, fetches, (), fed)))
-    shapes = {}
-    for key, port in spec.inputs.items():
-        node = nodes[(tensor := Tensor.parse(port.tensor)).node]
-        if port.optional and not port.parts and tensor in read and node.op in HAVE_DEFAULTS:
-            source = nodes[node.inputs[0].node] if node.inputs else node
-            rank = source.attr("value").ndim if source.op == "Const" else 0
-            shapes[key] = (None,) * rank if port.shape is None else port.shape
-    return shapes
-
-
 def _ranked(frontend: Frontend, request: Request) -> Request:
     """An ONNX input has a rank. Where the model states none, its ops may; or else the first that they accept."""
     if all(shape is not None for _, shape in request.inputs):
@@ -164,7 +141,7 @@ def _ranked(frontend: Frontend, request: Request) -> Request:
                 return candidate
         except UnflowError:
             continue
-    names = {tensor: name for name, tensor in _ports(frontend.signatures[request.signature].inputs)}
+    names = {tensor: name for name, tensor in ports(frontend.signatures[request.signature].inputs)}
     unranked = ", ".join(f"'{names[tensor]}'" for tensor, shape in request.inputs if shape is None)
     raise UnsupportedError(f"ONNX needs the rank of {unranked}; give it with --shape")
 

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 
 import unflow
 from tests.oracle import Traced, assert_same, case, floats, ints, raw, strings
+from unflow.backends.onnx.graph import FIRST_OPSETS
 from unflow.cli import cli
 from unflow.core.errors import InvalidArgumentError, UnsupportedError
 from unflow.runtime.onnxruntime import OnnxFile
@@ -79,7 +80,7 @@ def block(x, mask):
 
 @pytest.mark.parametrize(
     ("opset", "layers"),
-    [(14, set()), (17, {"LayerNormalization"}), (23, {"LayerNormalization", "Gelu", "Attention"})],
+    [(14, set()), (17, {"LayerNormalization"}), (None, {"LayerNormalization", "Gelu", "Attention"})],
 )
 def test_layers_are_as_whole_as_the_opset_allows(export, opset, layers):
     mask = np.float32([[0, 0, 0, -1e9, -1e9], [np.finfo(np.float32).min] * 5, [-np.inf] * 5])
@@ -218,6 +219,11 @@ def test_state_is_explicit_and_names_are_the_signatures(tmp_path):
     ]
     file = OnnxFile(tmp_path / "m.onnx")
     assert [file({"x": [1, 1]})["x"].tolist() for _ in range(2)] == [[2, 3], [3, 4]]
+
+
+def test_the_table_of_opsets_is_onnxs():
+    for op, opset in FIRST_OPSETS.items():
+        assert onnx.defs.has(op, opset, "") and not onnx.defs.has(op, opset - 1, "")
 
 
 def test_check_lists_each_blocker(tmp_path):

@@ -1,5 +1,1 @@
 """ONNX from the IR: one emitter for exported files and for the clusters of the `onnxruntime` backend."""
-
-from unflow.core.extras import require
-
-require("onnx", "onnx")

@@ -9,14 +9,12 @@ import numpy as np
 
 from unflow.backends import Backend
 from unflow.backends.onnx.model import build
-from unflow.backends.onnx.support import obstacle
+from unflow.backends.onnx.support import DEFAULT_OPSET, obstacle
 from unflow.core import dtypes
 from unflow.ir import primitives as p
 from unflow.ir.nodes import Function, Node
 from unflow.ir.types import DimsType
 from unflow.runtime.onnxruntime import providers_for
-
-OPSET = 20  # providers other than the CPU's lag behind the newer ones
 
 
 def create(device: str) -> Backend:
@@ -36,7 +34,7 @@ class OnnxRuntime(Backend):
                 return f"{value.type} is no tensor of known rank"
             if value.dtype.kind not in "biuf":
                 return f"{dtypes.name_of(value.dtype)} stays on the host"
-        return obstacle(node, OPSET, exporting=False)
+        return obstacle(node, exporting=False)
 
     def compile(self, clusters: Sequence[Function]) -> list[dict[str, Any]]:
         return [self._payload(cluster) for cluster in clusters]
@@ -46,7 +44,7 @@ class OnnxRuntime(Backend):
         outputs = [f"output{position}" for position in range(len(cluster.results))]
         if not outputs:  # it only checks, and a model must give something
             return {"function": cluster}
-        model = build(cluster, inputs, outputs, OPSET, exporting=False)
+        model = build(cluster, inputs, outputs, DEFAULT_OPSET, exporting=False)
         serialized = model.refer("memory", dict.fromkeys(model.weights, 0)).SerializeToString()
         weights = {name: np.ascontiguousarray(array) for name, array in model.weights.items()}
         return {"function": cluster, "model": np.frombuffer(serialized, np.uint8), "weights": weights}

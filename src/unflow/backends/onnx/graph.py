@@ -5,16 +5,16 @@ from __future__ import annotations
 import itertools
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
-from onnx import helper
 
+from unflow.backends.onnx import messages
+from unflow.backends.onnx.messages import element_type
 from unflow.core import dtypes
 from unflow.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, STRING, UINT64, Array, DType
 from unflow.core.errors import UnsupportedError
+from unflow.formats.schema import Message
 
 
 def _words(text: str) -> frozenset[str]:
@@ -36,7 +36,16 @@ SIGN_BLIND = _words(
 )
 PREDICATES = _words("Equal IsInf IsNaN Less LessOrEqual RegexFullMatch")
 POSITIONS = _words("ArgMax ArgMin NonMaxSuppression NonZero Shape Size")
-ML_DOMAIN, ML_OPSET = "ai.onnx.ml", 2
+FIRST_OPSETS = {
+    op: opset
+    for opset, ops in {
+        17: "DFT LayerNormalization",
+        18: "BitwiseAnd BitwiseNot BitwiseOr BitwiseXor",
+        20: "Gelu RegexFullMatch StringConcat StringSplit",
+        23: "Attention RMSNormalization",
+    }.items()
+    for op in ops.split()
+}
 SHARED_BYTES = 256
 
 
@@ -104,7 +113,7 @@ class Tensor:
 
 
 class Step(NamedTuple):
-    node: onnx.NodeProto
+    node: Message
     reads: Sequence[str]  # those of its subgraphs included
     checks: bool  # so it stays although nothing reads its results
 
@@ -112,7 +121,7 @@ class Step(NamedTuple):
 class Body(NamedTuple):
     """A finished graph."""
 
-    proto: onnx.GraphProto
+    proto: Message
     reads: set[str]
     checks: bool
     dtypes: list[DType]
@@ -174,13 +183,13 @@ class Graph:
         return [x.cast(given) if dtype is None else x for x, dtype in zip(self.memo[key], wanted)]
 
     def need(self, op: str, since: int | None = None) -> None:
-        since = since or _first_opset(op)
+        since = since or FIRST_OPSETS.get(op, 0)
         if self.opset < since:
             raise UnsupportedError(f"{op} needs opset {since}, not {self.opset}")
 
     def check(self, condition: Tensor, message: str) -> None:
         """Fail unless all elements hold. ONNX has no assertion, so this reads out of range, at a node of that name."""
-        failed = self.op("Cast", ~condition, dtype=INT32, to=onnx.TensorProto.INT32)
+        failed = (~condition).cast(INT32)
         output = self.tensor(BOOL)
         name = f"{self.label}check{output.name}: {message}"
         self._add("Gather", [self.constant([True]).name, failed.name], [output], name, {}, checks=True)
@@ -194,10 +203,10 @@ class Graph:
         self, op: str, inputs: list[str], outputs: list[Tensor], name: str, attrs: dict[str, Any], checks: bool = False
     ) -> None:
         bodies = [attr for attr in attrs.values() if isinstance(attr, Body)]
-        plain = {key: attr.proto if isinstance(attr, Body) else attr for key, attr in attrs.items()}
-        domain = ML_DOMAIN if op == "LabelEncoder" else None
-        self.uses_ml |= domain is not None
-        node = helper.make_node(op, inputs, [x.name for x in outputs], name, domain=domain, **plain)
+        node = messages.new("Node", op_type=op, input=inputs, output=[x.name for x in outputs], name=name)
+        node.attribute.extend(messages.attribute(k, v.proto if isinstance(v, Body) else v) for k, v in attrs.items())
+        if op == "LabelEncoder":
+            node.domain, self.uses_ml = messages.ML_DOMAIN, True
         reads = [*inputs, *(name for body in bodies for name in body.reads)]
         self.steps.append(Step(node, reads, checks or any(body.checks for body in bodies)))
 
@@ -208,8 +217,9 @@ class Graph:
             if step.checks or not reads.isdisjoint(step.node.output):
                 reads.update(step.reads)
                 kept.append(step)
-        ends = [[_declared(*port) for port in ports] for ports in (inputs, outputs)]
-        proto = helper.make_graph([step.node for step in reversed(kept)], f"graph{next(self._names)}", *ends)
+        proto = messages.new("Graph", name=f"graph{next(self._names)}", node=[step.node for step in reversed(kept)])
+        for declared, ports in ((proto.input, inputs), (proto.output, outputs)):
+            declared.extend(messages.port(x.name, x.dtype, shape) for x, shape in ports)
         return Body(proto, reads, any(step.checks for step in kept), [x.dtype for x, _ in outputs])
 
     def body(self, parameters: Sequence[tuple[DType, int | None]], fill: Callable[..., Sequence[Tensor]]) -> Body:
@@ -277,12 +287,6 @@ class Graph:
         return self.op("ScatterElements", x, index, updates, reduction=combine)
 
 
-def element_type(dtype: DType) -> int:
-    if dtype != STRING and dtype.kind not in "biuf" and dtypes.name_of(dtype) != "bfloat16":
-        raise UnsupportedError(f"ONNX Runtime has no ops for {dtypes.name_of(dtype)}")
-    return helper.np_dtype_to_tensor_dtype(dtype)
-
-
 def require_text(array: Array) -> Array:
     try:
         for item in array.flat if array.dtype == STRING else ():
@@ -308,12 +312,3 @@ def _carrier(op: str, dtype: DType) -> DType:
 
 def _is_plain(attr: Any) -> bool:
     return not isinstance(attr, Body) and not (isinstance(attr, list) and len(attr) > 32)
-
-
-def _declared(x: Tensor, shape: Sequence[int | str | None] | None) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(x.name, element_type(x.dtype), shape)
-
-
-@cache
-def _first_opset(op: str) -> int:
-    return next((opset for opset in range(14, 64) if onnx.defs.has(op, opset, "")), 0)

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-import onnx
-from onnx import helper, numpy_helper
-
-from unflow.backends.onnx import rules  # noqa: F401
+from unflow.backends.onnx import (
+    messages,
+    rules,  # noqa: F401
+)
 from unflow.backends.onnx.emitter import Emitter, Order, Ordered, channels_first, permuted
-from unflow.backends.onnx.graph import ML_DOMAIN, ML_OPSET, Graph, Port, element_type, require_text
+from unflow.backends.onnx.graph import Graph, Port, require_text
 from unflow.backends.onnx.recurrent import fuse_recurrences
 from unflow.core import dtypes
 from unflow.core.dtypes import Array
 from unflow.core.errors import UnsupportedError
+from unflow.formats.schema import Message
 from unflow.ir import dims
 from unflow.ir.dims import Dim, Size
 from unflow.ir.nodes import Function, Value
@@ -27,19 +27,19 @@ LARGE_BYTES = 1 << 12  # smaller constants stay in the model, where shape infere
 class Model(NamedTuple):
     """The initializers that are named in `weights` have no data yet."""
 
-    proto: onnx.ModelProto
+    proto: Message
     weights: dict[str, Array]
 
-    def embed(self) -> onnx.ModelProto:
+    def embed(self) -> Message:
         for tensor in self.proto.graph.initializer:
             if tensor.name in self.weights:
                 tensor.raw_data = self.weights[tensor.name].tobytes()
         return self.proto
 
-    def refer(self, location: str, offsets: Mapping[str, int]) -> onnx.ModelProto:
+    def refer(self, location: str, offsets: Mapping[str, int]) -> Message:
         for tensor in self.proto.graph.initializer:
             if tensor.name in self.weights:
-                tensor.data_location = onnx.TensorProto.EXTERNAL
+                tensor.data_location = "EXTERNAL"
                 place = {
                     "location": location,
                     "offset": offsets[tensor.name],
@@ -94,14 +94,15 @@ def build(
         results.append((x if x.name == name else g.name(x, name), shape(name, value)))
 
     body = g.finish(sources, results)
-    opsets = [helper.make_opsetid("", opset), *[helper.make_opsetid(ML_DOMAIN, ML_OPSET)] * g.uses_ml]
-    version = max(helper.find_min_ir_version_for(opsets), 7)
-    model = Model(helper.make_model(body.proto, opset_imports=opsets, ir_version=version, producer_name="unflow"), {})
+    model = Model(messages.model(body.proto, opset, g.uses_ml), {})
     constants = {name: array for name, array in g.constants.items() if name in body.reads}
     for name, array in (constants | dict(defaults or {})).items():
-        if array.nbytes < LARGE_BYTES or array.dtype == dtypes.STRING:
-            model.proto.graph.initializer.append(numpy_helper.from_array(np.asarray(require_text(array)), name))
+        tensor = model.proto.graph.initializer.add(name=name, dims=array.shape)
+        tensor.data_type = messages.element_type(array.dtype)
+        if array.dtype == dtypes.STRING:
+            tensor.string_data.extend(require_text(array).flat)
+        elif array.nbytes < LARGE_BYTES:
+            tensor.raw_data = array.tobytes()
         else:
-            model.proto.graph.initializer.add(name=name, data_type=element_type(array.dtype), dims=array.shape)
             model.weights[name] = array
     return model

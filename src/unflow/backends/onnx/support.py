@@ -10,11 +10,13 @@ from unflow.backends.onnx.emitter import Emitter, Pair
 from unflow.backends.onnx.graph import Graph, Tensor
 from unflow.core import dtypes
 from unflow.core.errors import UnsupportedError
+from unflow.ir import primitives as p
 from unflow.ir.dims import Atom
 from unflow.ir.nodes import Function, Node, Value
 
 OPSETS = range(14, 25)
-DEFAULT_OPSET = 23
+DEFAULT_OPSET = 20  # which most runtimes and providers have
+ATTENTION_OPSET = 23
 
 
 class _Trial(Emitter):
@@ -40,3 +42,10 @@ def obstacle(node: Node, opset: int = DEFAULT_OPSET, exporting: bool = True) -> 
     except UnsupportedError as error:
         return error.message
     return None
+
+
+def suited_opset(function: Function) -> int:
+    """A newer one than usual only where it makes the file faster."""
+    attends = any(isinstance(node.primitive, p.Attention) for node in function.walk())
+    fits = attends and not any(obstacle(node, ATTENTION_OPSET) for node in function.walk())
+    return ATTENTION_OPSET if fits else DEFAULT_OPSET

@@ -24,5 +24,7 @@ def draw(e: Emitter, node: Node, generator: Value, *, count: Size, dtype: DType)
     source = generator.made_by(p.Kernel)
     if source is None or source.name != "random.entropy" or dtype not in (FLOAT32, FLOAT64):
         raise UnsupportedError("ONNX draws only float32 and float64, and not TensorFlow's numbers for a seed")
+    if e.g.opset > 21:
+        raise UnsupportedError("ONNX Runtime has random numbers only up to opset 21")
     like = e.g.name(e.g.constant(0, dtype).expand(e.size(count)))  # a name of its own, so that no two draws are shared
     return e.g.op(DRAWS[node.typed(p.Kernel).name], like)
