@@ -16,10 +16,6 @@ from unflow.runtime.xla.sizes import shaping_symbols
 from unflow.runtime.xla.tracing import TRACED
 
 DATA_SHAPES = "a shape depends on the data"
-# XLA's other complex functions differ from TensorFlow's at zero, at infinity or along their branch cuts.
-COMPLEX_FUNCTIONS = frozenset(
-    {"neg", "abs", "real", "imag", "conj", "add", "sub", "mul", "div", "exp", "equal", "not_equal", "select"}
-)
 
 
 def create(device: str) -> Backend:
@@ -57,12 +53,8 @@ class Xla(Backend):
 
     def _by_type(self, node: Node) -> str | None:
         primitive, kinds = node.primitive, {value.dtype.kind for value in (*node.inputs, *node.outputs)}
-        if (
-            isinstance(primitive, p.Elementwise)
-            and "c" in kinds
-            and primitive.op not in {*COMPLEX_FUNCTIONS, "complex"}
-        ):
-            return f"XLA's complex {primitive.op} differs from TensorFlow's"
+        if isinstance(primitive, p.Elementwise) and "c" in kinds and primitive.op == "pow":
+            return "XLA defines complex powers of zero in its own way"
         if isinstance(primitive, p.Bitcast) and kinds & {"b", "c"}:
             return "XLA cannot reinterpret booleans or complex numbers"
         if isinstance(primitive, (p.Conv, p.ConvTranspose)) and self.platform != "cpu" and kinds & set("iuc"):

@@ -24,7 +24,7 @@ from unflow.runtime.xla.tracing import SHAPE_DOUBTS, Tracer, large_constants
 
 def trace(function: Function, arguments: Sequence[Any], sizes: Mapping[Any, Any]) -> tuple[Tracer, Any, list[Any]]:
     """The function on JAX's values, with its weights as constants: the tracer, the fault and the results."""
-    tracer = Tracer({x: jnp.asarray(np.require(x.const, requirements="CA")) for x in large_constants(function)})
+    tracer = Tracer({x: jnp.asarray(array) for x, array in large_constants(function).items()})
     tracer.sizes.known.update(sizes)
     fault, results = tracer.region(function, arguments, [result.type for result in function.results], np.int32(0))
     if tracer.unmet:

@@ -31,10 +31,10 @@ class Cluster:
         self.device = find_device(host.device)
         self.shaping = shaping_symbols(function)
         # As arguments, weights are on the device once, however many shapes are compiled.
-        self.constants = large_constants(function)
+        constants = large_constants(function)
         with own_settings():
-            self.weights = jax.device_put([np.require(x.const, requirements="CA") for x in self.constants], self.device)
-        self.compiled = functools.lru_cache(KEPT_EXECUTABLES)(functools.partial(_jitted, function, self.constants))
+            self.weights = jax.device_put(list(constants.values()), self.device)
+        self.compiled = functools.lru_cache(KEPT_EXECUTABLES)(functools.partial(_jitted, function, list(constants)))
 
     def __call__(self, arrays: Sequence[Any], deadline: float | None) -> list[Any]:
         sizes = tuple(

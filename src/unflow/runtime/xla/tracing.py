@@ -14,6 +14,7 @@ import numpy as np
 from jax import lax
 
 from unflow.core import dtypes
+from unflow.core.dtypes import Array
 from unflow.core.errors import InvalidArgumentError, UnflowError, UnsupportedError
 from unflow.core.limits import check_tensor_size
 from unflow.ir import dims
@@ -31,15 +32,15 @@ TRACED = frozenset({*RULES, p.Elementwise, p.CheckIndex, p.Assert, p.Require, p.
 SHAPE_DOUBTS = (TypeError, ValueError, NotImplementedError, jax.errors.InconclusiveDimensionOperation)
 
 
-def large_constants(function: Function) -> list[Value]:
+def large_constants(function: Function) -> dict[Value, Array]:
     used = [*function.results]
     for node in function.walk():
         used += [*node.inputs, *(value for region in node.regions for value in region.results)]
-    return [
-        value
+    return {
+        value: np.require(value.const, requirements=["C", "A"])
         for value in dict.fromkeys(used)
         if value.const is not None and value.const.nbytes > LARGE_BYTES and all(value.const.strides)
-    ]
+    }
 
 
 class Tracer:
@@ -68,7 +69,7 @@ class Tracer:
         else:  # the other nodes' shapes may not fit each other
             self._fail(unmet, True)
             results = [self._zeros(type) for type in types]
-        self.unmet = unmet and located(self._described(unmet), unmet)
+        self.unmet = None if unmet is None else located(self._described(unmet), unmet)
         fault = self.fault
         self.sizes, self.fault = around
         return fault, results
@@ -117,7 +118,10 @@ class Tracer:
         return jnp.zeros([larger(size, 0) for size in self._shape(type)], type.dtype)
 
     def _fitted(self, x: Any, type: Type) -> Any:
-        return x if isinstance(type, DimsType) else jnp.asarray(x).astype(type.dtype).reshape(self._shape(type))
+        if isinstance(type, DimsType):
+            return x
+        x, shape = jnp.asarray(x).astype(type.dtype), self._shape(type)
+        return x if x.shape == shape else x.reshape(shape)
 
     def _node(self, node: Node) -> None:
         try:
@@ -147,7 +151,7 @@ class Tracer:
             if dims.is_static(shape):
                 check_tensor_size(shape, value.dtype.itemsize)
         if node.regions:
-            control = {p.If: self._if, p.While: self._while, p.Scan: self._scan}[type(primitive)]
+            control: Any = {p.If: self._if, p.While: self._while, p.Scan: self._scan}[type(primitive)]
             self.fault, results = control(node, *inputs)
             return results
         if is_empty(shapes[0]):
