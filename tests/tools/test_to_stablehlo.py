@@ -9,6 +9,9 @@ import unflow
 from tests.oracle import assert_same, floats
 from unflow.backends.stablehlo.files import ModuleFile, is_stablehlo
 from unflow.cli import cli
+from unflow.compiler.frontend import Frontend
+from unflow.graph.source import open_model
+from unflow.tools import to_stablehlo
 
 FILTER, TABLE, CELL = floats(3, 3, 2, 4), floats(100, 4), floats(4, 4)
 
@@ -31,6 +34,16 @@ class Models(tf.Module):
     def divide(self, a, b):
         return {"y": a // b}
 
+    @tf.function(input_signature=[tf.TensorSpec([None, None, None, 4], name="x")])
+    def pyramid(self, x):
+        weights, skips = floats(3, 3, 4, 4) / 6, []
+        for _ in range(4):
+            skips.append(x)
+            x = tf.nn.conv2d(x, weights, 2, "SAME") + tf.nn.max_pool2d(x, 3, 2, "SAME")
+        for skip in reversed(skips):
+            x = tf.image.resize(x, tf.shape(x)[1:3] * 2) + skip
+        return {"y": x}
+
     @tf.function(input_signature=[tf.TensorSpec([2], name="x")])
     def accumulate(self, x):
         return {"y": self.total.assign_add(x) * 2}
@@ -52,7 +65,7 @@ def models():
 @pytest.fixture(scope="module")
 def path(models, tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
-    names = ("vision", "text", "divide", "accumulate", "blocked", "unranked")
+    names = ("vision", "pyramid", "text", "divide", "accumulate", "blocked", "unranked")
     tf.saved_model.save(models, str(folder), {name: getattr(models, name) for name in names})
     return folder
 
@@ -77,6 +90,13 @@ def test_a_dynamic_file_takes_any_size(models, path, tmp_path, name):
     with pytest.raises(unflow.InvalidArgumentError, match="does not take these shapes"):
         module({"image": floats(1, 1, 1, 2)})
     assert b"unflow/runtime" not in (tmp_path / name).read_bytes()
+
+
+def test_sizes_that_only_a_run_can_match_convert(models, path, tmp_path):
+    to_stablehlo.convert(Frontend(open_model(path)), "pyramid", tmp_path / "model.mlir")
+    module, x = ModuleFile(tmp_path / "model.mlir"), floats(1, 16, 32, 4)
+    assert_same(module({"x": x})["y"], models.pyramid(x)["y"].numpy())
+    assert np.isnan(module({"x": floats(1, 16, 19, 4)})["y"]).all()
 
 
 def test_given_shapes_make_plain_stablehlo_in_full_precision(path, tmp_path):
@@ -133,10 +153,10 @@ def test_integer_tables_and_searches_convert(tmp_path):
 
 def test_an_input_with_a_default_is_an_argument(tmp_path):
     with tf.Graph().as_default() as graph:
-        tf.multiply(tf.compat.v1.placeholder_with_default(1.0, [], "scale"), 3.0, name="y")
+        tf.negative(tf.compat.v1.placeholder_with_default(1.0, [], "scale"), name="y")
     (tmp_path / "graph.pb").write_bytes(graph.as_graph_def().SerializeToString())
     module = converted(tmp_path / "graph.pb", tmp_path / "model.mlir", "serving_default", "--outputs", "y:0")
-    assert module({"scale:0": 2.0})["y:0"] == 6
+    assert module({"scale:0": 2.0})["y:0"] == -2
 
 
 def test_every_obstacle_is_named_and_nothing_is_written(path, tmp_path):

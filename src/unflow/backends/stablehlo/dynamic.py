@@ -40,6 +40,8 @@ def dimensions(function: Function) -> tuple[Function, dict[Atom, Any]]:
     implied = {node: _margins(dims.substitute(condition, ties)) for node, condition in conditions.items()}
     margins = [margin for found in implied.values() for margin in found or ()]
     margins += [dims.substitute(size, ties) - 1 for size in _not_zero(function) if size.symbols <= function.binds]
+    extents = {size for node in function.nodes for x in node.outputs for size in x.type.sizes if isinstance(size, Dim)}
+    margins += [dims.substitute(size, ties) for size in extents if size.symbols <= function.binds]
     plain = in_scope([])
     doubtful = [bound for size in set(margins) if isinstance(size, Dim) and not _is_proved(bound := plain(size))]
     sizes = in_scope(sorted({f"{bound} >= 0" for bound in doubtful}))
@@ -49,13 +51,16 @@ def dimensions(function: Function) -> tuple[Function, dict[Atom, Any]]:
 
 
 def _not_zero(function: Function) -> Iterator[Dim]:
-    """The sizes that JAX must know to be positive: those that windows and strides leave, and those that broadcast."""
+    """The sizes that JAX must know to be positive: what windows and strides leave, and what only a run can match."""
     for node in function.walk():
         if isinstance(primitive := node.primitive, Windowed):
             yield from (size for size in primitive.size if isinstance(size, Dim))
         elif isinstance(primitive, p.Elementwise):
             sizes = (pair for x in node.inputs for pair in zip(reversed(x.shape), reversed(node.output.shape)))
             yield from (size for size, wanted in sizes if isinstance(size, Dim) and size != wanted)
+        elif isinstance(primitive, p.Reshape):
+            if isinstance(size := node.inputs[0].size, Dim) and size != node.output.size:
+                yield size
         elif isinstance(primitive, p.Slice):
             yield from (n for n, step in zip(primitive.shape, primitive.steps) if isinstance(n, Dim) and abs(step) > 1)
 
