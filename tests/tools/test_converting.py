@@ -61,6 +61,20 @@ def test_a_source_that_rejects_generated_inputs_is_converted_with_a_note(tmp_pat
     assert not unflow.convert(model, tmp_path / "m.onnx", "onnx", data={"x": [101]}).unchecked
 
 
+def test_a_partly_given_shape_keeps_the_declared_sizes(tmp_path):
+    assert unflow.convert(save(tmp_path, network(), x=X), tmp_path / "m.onnx", "onnx", shapes={"x": (2, None)}).verdicts
+
+
+def test_a_nan_inside_the_model_does_not_hide_a_wrong_file(tmp_path, monkeypatch):
+    def masked(x):
+        return tf.where(x < 100, x, tf.sqrt(-1 - x * x))
+
+    right, wrong = both(tmp_path, masked, lambda x: x * 2, x=X)
+    exporting(monkeypatch, wrong)
+    with pytest.raises(unflow.UnsupportedError, match="does not compute what the source does"):
+        unflow.convert(right, tmp_path / "out/model.onnx", "onnx")
+
+
 def test_each_signature_of_an_edited_model_is_compared(classifier, tmp_path):
     options = ["--to", "savedmodel", "--freeze", "--rename", "words=a", "--rename", "calls=z"]
     result = CliRunner().invoke(cli, ["convert", str(classifier), str(tmp_path / "m"), *options])

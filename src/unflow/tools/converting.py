@@ -190,7 +190,7 @@ class _Job:
             {old: new for old, new in inputs.items() if new in written.inputs},
             {old: new for old, new in outputs.items() if new in written.outputs},
         )
-        shapes = {old: self.shapes[new] for old, new in inputs.items() if new in self.shapes}
+        shapes = {old: self.shapes[new] for old, new in inputs.items() if new in self.shapes and old in before.inputs}
         open_ended = {key: spec for key, spec in before.inputs.items() if narrowed or spec.shape is None}
         reference = Reference(frontend, name, {**runners.fixed_shapes(open_ended, other.inputs), **shapes})
         trial = Trial(reference, None, other, self.tolerance)

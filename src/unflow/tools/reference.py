@@ -77,7 +77,7 @@ class DraftSignature(Signature):
 class Reference(DraftSignature):
     def __init__(self, frontend: Frontend, name: str, shapes: Shapes | None = None) -> None:
         super().__init__(frontend, name)
-        self.shapes = shapes or {}
+        self.shapes = {key: _merged(self.inputs[key].shape, shape) for key, shape in (shapes or {}).items()}
         self.inputs = {
             key: spec._replace(shape=tuple(self.shapes[key]), optional=False) if key in self.shapes else spec
             for key, spec in self.inputs.items()
@@ -180,6 +180,12 @@ class Reference(DraftSignature):
             yield rows, Style(FREE_SIZE, True, rank)
             for batch, size in ((4, 4), (1, 1), (1, 224), *((rows, size) for size in sorted(row_sizes)[-2:])):
                 yield from ((batch, Style(size, positive, rank)) for positive in (False, True))
+
+
+def _merged(declared: Sequence[int | None] | None, given: Sequence[int | None]) -> tuple[int | None, ...]:
+    if declared is None or len(declared) != len(given):
+        return tuple(given)
+    return tuple(known if size is None else size for known, size in zip(declared, given))
 
 
 def _reopened(frontend: Frontend) -> Frontend:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from unflow.api.feeds import to_tensors
-from unflow.core.errors import InvalidArgumentError, UnflowError, UnsupportedError
+from unflow.core.errors import InvalidArgumentError, UnflowError
 from unflow.core.specs import SignatureSpec, TensorSpec
 from unflow.tools.agreement import Comparison, Difference, Tensors, excuse_rounding, flatten
 from unflow.tools.reference import Reference
@@ -86,15 +86,12 @@ class Trial:
         for seed in range(max(count, 2) if reference.stateful else count):
             state = self._starting_state()
             try:
-                candidates = reference.made_up(seed, rows and rows + seed)
-                for feeds, results in candidates:
+                for attempt, (feeds, results) in enumerate(reference.made_up(seed, rows and rows + seed)):
+                    verdict.calls -= bool(attempt)
                     self._call(verdict, feeds, state, results)
-                    # Engines differ in what they make of a NaN, and real inputs would not lead to one.
+                    # Engines differ in what they make of a NaN, so another input decides, if there is one.
                     if verdict.ok or reference.stateful or not reference.meets_nan or verdict.feeds is None:
                         break
-                    verdict.calls, verdict.differences = verdict.calls - 1, []
-                else:
-                    raise UnsupportedError("each input that was tried leads to NaN")
             except UnflowError:
                 if not verdict.calls:
                     raise
@@ -135,7 +132,7 @@ class Trial:
                 if (expected[name].dtype, expected[name].ndim) == (actual[name].dtype, actual[name].ndim):
                     verdict.random.add(name)
                     del suspects[name], compared[name]
-            if suspects:
+            if suspects and self.tolerance is None:
                 excuse_rounding(suspects, steady or flatten(reference(feeds)), reference.rounded_otherwise(feeds))
             verdict.unstable.update(name for name, each in suspects.items() if not each.differs)
             reference.state = later

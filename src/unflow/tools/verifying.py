@@ -194,7 +194,8 @@ def _matches(ours: Mapping[str, TensorSpec], theirs: Mapping[str, TensorSpec]) -
 def _first_node(first: _Side, second: _Side, verdict: Verdict, tolerance: float | None, stack: ExitStack) -> str | None:
     """Walks back from an output that differs, to a node whose nearest shared sources all agree.
 
-    A rewritten model may use a name for something else. Such a node is passed over, since those after it agree.
+    A rewritten model may use a name for something else. Such a node is passed over if those after it agree, or if its
+    shape is another while the output's is the same.
     """
     assert verdict.feeds is not None
     ours, theirs = (plain_types(Frontend(side.flat.source)) for side in (first, second))
@@ -205,12 +206,14 @@ def _first_node(first: _Side, second: _Side, verdict: Verdict, tolerance: float 
     expected, actual = first.trace(shared, verdict.feeds, stack), second.trace(shared, renamed, stack)
     nodes, seen, found = first.flat.graph.nodes, set(), None
     pending = [Tensor.parse(flat_specs(spec.outputs)[verdict.differences[0].output].tensor)]
+    end = str(pending[0])
+    is_shape_fault = end in expected and expected[end].shape != actual[end].shape
     while pending:
         if (tensor := pending.pop()) in seen:
             continue
         seen.add(tensor)
         node = nodes[tensor.node]
-        if str(tensor) in expected:
+        if str(tensor) in expected and (is_shape_fault or expected[str(tensor)].shape == actual[str(tensor)].shape):
             comparison = Comparison(expected[str(tensor)], actual[str(tensor)], tolerance)
             if not comparison.differs:
                 continue
