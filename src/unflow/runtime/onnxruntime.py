@@ -34,7 +34,11 @@ def _runtime() -> Any:
 def _faults() -> tuple[type[Exception], ...]:
     """ONNX Runtime's exceptions have no base class of their own."""
     kinds = vars(_runtime().capi.onnxruntime_pybind11_state).values()
-    return (RuntimeError, *(kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Exception)))
+    return (
+        RuntimeError,
+        ValueError,
+        *(kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Exception)),
+    )
 
 
 def providers_for(device: str) -> list[tuple[str, dict[str, str]]]:
@@ -133,7 +137,7 @@ class OnnxFile:
         given = {name: self._outgoing(name, value) for name, value in {**parts, **feeds}.items() if name in self.inputs}
         try:
             results = dict(zip(self._results, self.session.run(None, self._state | given)))
-        except (*_faults(), ValueError) as error:
+        except _faults() as error:
             raise InvalidArgumentError(f"ONNX Runtime failed: {error}") from None
         self._state = {name: results.pop(output) for output, name in self._next.items()}
         return {self._keys.get(name, name): self._incoming(name, array) for name, array in results.items()}

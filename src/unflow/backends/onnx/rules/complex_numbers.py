@@ -28,7 +28,7 @@ def on_complex(e: Emitter, node: Node, *inputs: Value, **_: Any) -> Any:
         real, imaginary = (x.cast(dtypes.real_part(made.dtype)) for x in _pair(e, inputs[0]))
         return Pair(real, imaginary) if dtypes.is_complex(made.dtype) else real
     if isinstance(made, p.MatMul):
-        return _product(*(_pair(e, x) for x in inputs), partial(e.g.op, "MatMul"))
+        return _product(_pair(e, inputs[0]), _pair(e, inputs[1]), partial(e.g.op, "MatMul"))
     if isinstance(made, p.Elementwise) and op not in ("add", "sub", "neg", "select"):
         return _elementwise(e, node, made.op, *(_pair(e, x) for x in inputs))
     if isinstance(made, (*LINEAR, p.Elementwise)) or (

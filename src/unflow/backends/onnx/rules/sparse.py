@@ -72,7 +72,9 @@ def reshape(e: Emitter, node: Node, indices: Value, shape: Value, wanted: Value)
     sizes = g.where(e[wanted].equals(-1), size / g.maximum(known, 1), e[wanted])
     new_strides, new_size = _strides(g, sizes, wanted.size)
     g.check((sizes >= 0) & new_size.equals(size), "the shapes of a sparse reshape differ in size")
-    limits = g.concat(e.sizes((1 << 62,)), sizes[1:]) if wanted.size else sizes  # TensorFlow lets the first overflow
+    limits = (
+        g.concat(e.sizes((1 << 62,)), sizes[1:]) if wanted.size != 0 else sizes
+    )  # TensorFlow lets the first overflow
     return [_unflat(g, _flat(g, e[indices], strides), limits, new_strides), sizes]
 
 

@@ -96,7 +96,7 @@ def convolve(e: Emitter, made: p.Conv, x: Tensor, extent: Shape, filters: Tensor
         pads = at.pads(extent, window)
         x = padded(e, x, [(0, 0), (0, 0), *pads])
         sizes = tuple(_fitted(at, axis, extent, window, sum(amounts)) for axis, amounts in enumerate(pads))
-    attrs = (padding or {}) | ({"kernel_shape": window} if dims.is_static(window) else {})
+    attrs: dict[str, Any] = (padding or {}) | ({"kernel_shape": window} if dims.is_static(window) else {})
     y, bias = take_bias(e, y)
     operands = [x, filters] if bias is None else [x, filters, bias]
     result = e.g.op("Conv", *operands, strides=at.strides, dilations=at.dilations, group=made.groups, **attrs)
