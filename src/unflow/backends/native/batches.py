@@ -5,6 +5,7 @@ A thread then takes a chunk through all the layers: nothing waits for other thre
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from unflow.backends.native.planner import Planner
@@ -16,7 +17,8 @@ from unflow.ir.nodes import Function, Node, Value
 # The host kernels, by name, in which row i of each result depends only on row i of the operands that have rows.
 ROW_WISE_KERNELS: set[str] = set()
 
-CACHED_BYTES = 700_000
+# Up to so many bytes of weights, reading them again costs a cycle for so many bytes, beside the work that hides it.
+REFETCH_RATES = ((700_000, 256), (24_000_000, 48), (math.inf, 12))
 Place = tuple[int, Size]  # the axis that the batch runs along, and how often it does so within that axis
 
 
@@ -30,7 +32,7 @@ def splitting(cluster: Function, plan: Planner) -> tuple[Dim, Size, list[Size]] 
     if not isinstance(batch, Dim) or not _separable(cluster, batch) or any(v.dtype.hasobject for v in cluster.results):
         return None
     weights = sum(size for size, _ in plan.weights)
-    refetching = weights // (256 if weights < CACHED_BYTES else 48)
+    refetching = weights // next(rate for most, rate in REFETCH_RATES if weights <= most)
     return batch, refetching + plan.schedule.overhead, plan.schedule.cycles
 
 

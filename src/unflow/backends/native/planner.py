@@ -63,6 +63,7 @@ class Planner:
         self.threads: Size = dims.symbol()
         self.origin: Origin | None = None
         self.depth = 0  # of regions
+        self.step: int | None = None  # the register that counts the steps of the scan that is being planned
         self.requirements: list[tuple[p.Require, Origin | None]] = []
         self.weights: list[tuple[int, Size]] = []  # the bytes of each matrix, and the flops that it takes part in
         self.eager: set[Value] = set()  # values that must not stay lazy, since what they read is about to change

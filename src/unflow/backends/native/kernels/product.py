@@ -114,6 +114,9 @@ class Product:
             pace = Ahead.pace_for(k, tile, count)
             start = panel_group * k.size(group)
             with k.loop(start, k.min(start + k.size(group), k.size(right.panel_count))) as panel:
+                if plan.step is not None and resident:
+                    # Every other step goes backwards, and so starts with the weights that the first cache still holds.
+                    panel = k.select((k.argument(plan.step) & 1).eq(0), panel, k.size(right.panel_count - 1) - panel)
                 masks = panel_masks(k, tile, right.columns, column := panel * tile.width)
                 weights = k.locate(right.tensor, [*indices, panel])
                 for row, height, sums in self._tiles(k, table, block, count, weights, pace):

@@ -80,7 +80,10 @@ def _input_routine(target: Target, axes: Axes) -> Routine:
         (places + row * columns).store(chosen.shuffle(range(columns)) if columns > 1 else chosen.lane(0))
     for channel, mask in k.spans(0, channels, k.lanes):
         for x in k.steps(columns, unrolled=rows == 1):
-            line = [(places[x + row * columns].pointer(FLOAT32) + channel).load(k.lanes, mask) for row in range(rows)]
+            pixels = [places[x + row * columns].pointer(FLOAT32) + channel for row in range(rows)]
+            line = [pixel.load(k.lanes, mask) for pixel in pixels]
+            for pixel in pixels:  # the next tile's
+                (pixel + pixel_stride * columns).prefetch(3)
             for row, value in enumerate(axes[0].of_input(line)):
                 (halfway + (x + row * columns) * k.lanes).store(value)
         for step in k.steps(rows, unrolled=1 in (rows, columns)):
@@ -195,7 +198,10 @@ class Winograd:
         """The tiles and the panels of one task. Few tiles are not split; threads then share the panels."""
         height, panels = self.tile.height, self.weights.shape[0]
         fitting = TRANSFORMED_BYTES // (4 * self.points * (channels + self.tile.width) * height)
-        largest = height * max(min(fitting, 4), 4 if self.weights.size > 100_000 else 1)
+        # Weights that do not stay in cache are read again for each block, which is worth a larger one.
+        largest = height * max(
+            min(fitting, 4), 12 if self.weights.size > 1_000_000 else 4 if self.weights.size > 100_000 else 1
+        )
         blocks = dims.maximum(dims.ceildiv(tiles, largest + height // 2), 1)
         by_panels = (blocks < 2 * threads) & dims.divides(threads, panels)
         blocks = dims.select(by_panels, blocks, dims.ceildiv(blocks, threads) * threads)

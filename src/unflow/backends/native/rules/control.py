@@ -154,7 +154,9 @@ def scan(plan: Planner, node: Node, *inputs: Value) -> Sequence[Tensor]:
     with _inside(plan, node), schedule.loop(loop.length) as done:
         schedule.emit(abi.JUMP_IF_EQUAL, counter, schedule.size(dims.maximum(loop.length, 0)), done)
         arguments = [step, *(value.now for value in carried), *(rows.row for rows in read)]
+        outer, plan.step = plan.step, counter
         plan.run(body, arguments, [*(value.next for value in carried), *(rows.row for rows in written)])
+        plan.step = outer
         for value in carried:
             value.swap()
         for rows in read + written:
