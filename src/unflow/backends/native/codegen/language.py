@@ -464,6 +464,14 @@ class Code:
         self.line(f"br {following < stop}, label %{head}, label %{after}")
         self.place(after)
 
+    def true_lanes(self, mask: Val) -> Iterator[Val]:
+        """Loops over the numbers of those of 64 lanes that are true, in order."""
+        left = self.variable(self.emit(INT64, 1, f"bitcast {mask} to i64"))
+        with self.repeat() as done:
+            self.jump(done, (bits := left.get()).eq(0))
+            left.set(bits & (bits - 1))
+            yield self.call("llvm.cttz.i64", INT64, 1, bits, self.const(True, BOOL))
+
     def steps(self, count: int, unrolled: bool) -> Iterator[Int]:
         if unrolled:
             yield from range(count)

@@ -70,11 +70,12 @@ def top_k(plan: Planner, x: Tensor, values: Tensor, positions: Tensor) -> None:
 
     with k.tasks(*rows) as indices:
         row, length = Row(k, x, indices), k.size(x.shape[-1])
-        with k.loop(0, length, k.lanes) as column:
-            items = row.at(column, k.lanes, k.first_lanes(length - column, k.lanes))
-            promising = (column < count) | beats(items, best[count - 1]).any()
-            with k.when(promising), k.loop(column, k.min(column + k.lanes, length)) as position:
-                item, hole = items.lane(position - column), k.variable(k.min(position, count))
+        for column, mask in k.spans(0, length, lanes := 64):
+            items = row.at(column, lanes, mask)
+            promising = beats(items, best[count - 1]) | (column < count)
+            for lane in k.true_lanes(promising if mask is None else promising & mask):
+                position = column + lane
+                item, hole = row.at(position, 1), k.variable(k.min(position, count))
                 with k.repeat() as placed:
                     k.jump(placed, (at := hole.get()).eq(0))
                     k.jump(placed, ~beats(item, best[at - 1]))

@@ -23,6 +23,7 @@ PANEL_BYTES = 200_000  # a deeper panel is taken in parts, which stay in the sec
 RESIDENT_BYTES = 300_000  # weights up to this size stay there whole, and the rows stream past them
 ROW_BLOCK_BYTES = 24_000  # of those streaming rows, in the first-level cache
 TALLEST_BLOCK = 256
+ONE_TASK_PRODUCTS = 8_000  # of vectors; so few are not worth sharing out
 
 
 class Panels(NamedTuple):
@@ -223,9 +224,12 @@ def _blocking(
     """The rows and the panels of one task."""
     if resident:
         block = tile.height * max(2, min(ROW_BLOCK_BYTES // (4 * max(estimate(depth), 1) * tile.height), 8))
-        return block, dims.select(matrices * rows >= 4 * block * threads, dims.maximum(panels, 1), 1)
+        small = rows * depth * panels * tile.vectors < ONE_TASK_PRODUCTS
+        return block, dims.select((matrices * rows >= 4 * block * threads) | small, dims.maximum(panels, 1), 1)
     blocks = dims.maximum(dims.ceildiv(rows, TALLEST_BLOCK), 1)
     tasks = matrices * blocks * panels
     uneven = (1 - dims.divides(threads, tasks)) & (tasks < 12 * threads) & (rows >= 4 * tile.height * threads)
     blocks = blocks * dims.select(uneven, threads, 1)
-    return dims.maximum(dims.ceildiv(rows, blocks * tile.height), 1) * tile.height, 1
+    # A shallow panel is over so soon that finding its task would take as long.
+    group = dims.maximum(dims.floordiv(panels, 16 * threads), 1)
+    return dims.maximum(dims.ceildiv(rows, blocks * tile.height), 1) * tile.height, group

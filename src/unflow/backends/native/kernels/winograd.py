@@ -200,7 +200,7 @@ class Winograd:
         fitting = TRANSFORMED_BYTES // (4 * self.points * (channels + self.tile.width) * height)
         # Weights that do not stay in cache are read again for each block, which is worth a larger one.
         largest = height * max(
-            min(fitting, 4), 12 if self.weights.size > 1_000_000 else 4 if self.weights.size > 100_000 else 1
+            min(fitting, 4), 12 if self.weights.size > 1_000_000 else 4 if self.weights.size > 200_000 else 2
         )
         blocks = dims.maximum(dims.ceildiv(tiles, largest + height // 2), 1)
         by_panels = (blocks < 2 * threads) & dims.divides(threads, panels)
