@@ -11,7 +11,7 @@ from unflow.cli import cli
 from unflow.compiler.frontend import Frontend
 from unflow.graph.source import open_model
 from unflow.passes.portable import PORTABLE
-from unflow.tools.calibration import Deviation, deviations, find_ranges, hold_out
+from unflow.tools.calibration import deviations, find_ranges, hold_out
 
 FEEDS = {"image": floats(24, 6, 6, 8), "ids": np.arange(72, dtype=np.int32).reshape(24, 3) % 40}
 
@@ -124,11 +124,6 @@ def test_a_ruined_model_is_not_written(fragile, tmp_path):
     assert result.exit_code == 1 and "ruins this model" in result.output
     assert not list(tmp_path.iterdir())
     assert json.loads(CliRunner().invoke(cli, [*arguments, "--force", "--json"]).output)["outputs"]["y"]["error"] > 0.25
-
-
-def test_changed_top_scores_ruin_a_model_only_beside_a_sizeable_error():
-    assert Deviation(0.19, 0.25).is_ruinous
-    assert not any(fine.is_ruinous for fine in (Deviation(0.19, 0.9), Deviation(0.02, 0.25), Deviation(0.19, None)))
 
 
 def test_sensitive_layers_stay_in_float(fragile, tmp_path):

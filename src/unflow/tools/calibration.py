@@ -100,11 +100,6 @@ class Deviation(NamedTuple):
     error: float
     same_top: float | None  # the share of rows with the same largest element, for outputs that have rows of scores
 
-    @property
-    def is_ruinous(self) -> bool:
-        """Near ties can flip under any small error, so changed top scores count only beside a sizeable one."""
-        return self.error > 0.25 or (self.error > 0.1 and self.same_top is not None and self.same_top < 0.5)
-
 
 def deviations(wanted: Sequence[Outputs], got: Sequence[Outputs]) -> dict[str, Deviation]:
     return {

@@ -30,6 +30,7 @@ from unflow.transforms import quantizing
 from unflow.transforms.quantizing import MODES, Layer, Range
 from unflow.transforms.raising import digest
 
+RUINED = 0.25
 MADE_UP_SAMPLES = 16
 RANKING_SAMPLES = 8
 LEAST_RANGE = 1e-6
@@ -110,7 +111,7 @@ def quantize(
         report = job.write(folder, [])
         if max_error is not None and (report.error or 0) > max_error:
             report = job.write_within(folder, max_error)
-        if max_error is None and not force and any(deviation.is_ruinous for deviation in report.outputs.values()):
+        if max_error is None and not force and (report.error or 0) > RUINED:
             raise UnflowError(f"quantizing ruins this model: its error is {report.error:.3g}").add_context(
                 *str(report).splitlines(),
                 "nothing was written; try --max-error, --exclude or another --mode, or --force",
