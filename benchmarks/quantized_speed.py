@@ -100,7 +100,7 @@ def main() -> None:
         if args.onnx:
             shutil.copyfile(args.onnx, exported)
         else:
-            subprocess.run([sys.executable, "-m", "unflow", "convert", model, exported, "--to", "onnx"], check=True)
+            unflow.convert(model, exported, "onnx", opset=20)  # its quantizer cannot take opset 23's Attention
         command = [args.peers, __file__, args.folder, "--exported", exported, "--threads", str(args.threads)]
         theirs = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()[-1])
         for name, feeds in inputs.items():
