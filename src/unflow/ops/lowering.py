@@ -133,7 +133,9 @@ class Lowering(Builder):
                 raise UnsupportedError(f"{unknown} must be known before the model runs") from None
             results = tuple(TensorType(dtype, None) for port in signature.outputs for dtype in port_dtypes(port, attrs))
             deferred = p.Deferred(results, signature.name, tuple(attrs.items()), str(unknown), signature.stateful)
-            return list(self.emit_all(deferred, *inputs))
+            outputs = self.emit_all(deferred, *inputs)
+            known = rule.keeps_shape and inputs[0].is_ranked
+            return [self.with_shape(outputs[0], inputs[0].shape)] if known else list(outputs)
         except OPERAND_FAULTS as error:
             raise InvalidArgumentError(f"the operands do not fit the op: {error}") from error
 

@@ -27,7 +27,9 @@ class Rule:
         ignores: Collection[str],
         writes: bool,
         passes_handles: bool,
+        keeps_shape: bool = False,
     ) -> None:
+        self.keeps_shape = keeps_shape
         self.function, self.choices, self.writes, self.passes_handles = function, choices, writes, passes_handles
         code = function.__code__
         self.keywords = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
@@ -55,6 +57,7 @@ def lowers(
     ignores: Collection[str] = (),
     writes: bool = False,
     passes_handles: bool = False,
+    keeps_shape: bool = False,
     **choices: Collection[Any],
 ) -> Callable[[F], F]:
     """Register the lowering of some ops.
@@ -62,11 +65,12 @@ def lowers(
     A keyword-only parameter named `op` gets the op's name, and one with a default may be missing from some of the ops.
     String attributes arrive as text unless annotated as bytes. `choices` are the supported values of an attribute. Any
     other attribute must have its default, unless it is among `ignores`. An op that `writes` changes state that outlives
-    the call. One that `passes_handles` gets references to variables in place of their values.
+    the call. One that `passes_handles` gets references to variables in place of their values. One that
+    `keeps_shape` gives a result of its first input's shape, which is then known even if the node is deferred.
     """
 
     def register(function: F) -> F:
-        rule = Rule(function, choices, ignores, writes, passes_handles)
+        rule = Rule(function, choices, ignores, writes, passes_handles, keeps_shape)
         for op in ops:
             assert op not in _rules, f"{op} is lowered twice"
             _rules[op] = rule

@@ -87,7 +87,7 @@ def matrix_diag(b: Lowering, packed: Value, *options: Value, align: str = "LEFT_
     return band.unpack(b, packed, b.with_rank(options[3], 0) if options else b.zeros((), packed.dtype))
 
 
-@lowers("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3", align=ALIGNMENTS)
+@lowers("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3", keeps_shape=True, align=ALIGNMENTS)
 def matrix_set_diag(b: Lowering, x: Value, packed: Value, k: Value | None = None, *, align: str = "LEFT_LEFT") -> Value:
     batch, rows, columns = matrices(x)
     band = Band(*_limits(b, k), rows, columns, align)
