@@ -20,7 +20,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE))
 
-from cases import load_case, mismatch  # noqa: E402
+from cases import Case, load_case, mismatch  # noqa: E402
 from engines import onnx_file, unflow_command  # noqa: E402
 
 PEER = """
@@ -29,9 +29,9 @@ from pathlib import Path
 import cases, engines
 engines.tf2onnx_convert(cases.load_case(Path(sys.argv[1])), Path(sys.argv[2]))
 """
-ROUNDS = 5
-BURST_SECONDS = 0.15
-PAUSE_SECONDS = 0.05  # for the other session's threads to stop spinning
+ROUNDS = 20
+BURST_SECONDS = 0.2
+PAUSE_SECONDS = 0.1  # for the other session's threads to stop spinning
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -48,6 +48,15 @@ def convert_with_peer(python: Path, case: Path, target: Path) -> float | None:
         took = seconds(lambda: subprocess.run(command, cwd=HERE, capture_output=True))
         record.write_text(json.dumps(took if target.exists() else None))
     return json.loads(record.read_text())
+
+
+def loads(path: Path, case: Case) -> bool:
+    """tf2onnx reports success for some files that ONNX Runtime rejects."""
+    try:
+        onnx_file(case, path)(case.inputs)
+    except Exception:
+        return False
+    return True
 
 
 def latencies(calls: list[Callable[[], object]]) -> list[float]:
@@ -67,7 +76,7 @@ def compare(model: Path, peers: Path, keep: Path) -> None:
     folders = sorted(spec.parent for spec in model.glob("*/case.json"))
     theirs, ours = keep / f"{model.name}.tf2onnx.onnx", keep / f"{model.name}.unflow.onnx"
     their_time = convert_with_peer(peers, folders[0], theirs)
-    if their_time is None:
+    if their_time is None or not loads(theirs, load_case(folders[0])):
         print(f"{model.name}: tf2onnx fails")
         return
     ours.unlink(missing_ok=True)

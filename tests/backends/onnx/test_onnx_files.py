@@ -89,6 +89,47 @@ def test_layers_are_as_whole_as_the_opset_allows(export, opset, layers):
     assert len({port.shape[0] for port in file.session.get_inputs() + file.session.get_outputs()}) == 1
 
 
+def dense(x, width, seed=0):
+    return x @ (floats(x.shape[-1], width, seed=seed) / 16) + floats(width, seed=seed + 1)
+
+
+@pytest.mark.parametrize("shape", [(2, 5, 8), (0, 5, 8), (2, 0, 8), (1, 1, 8), (2, 3, 4, 8)])
+def test_dense_layers_stay_matrices_from_first_to_last(export, shape):
+    def layers(x):
+        y = tf.nn.relu6(dense(tf.nn.gelu(dense(x, 16)), 8, seed=2) + x) * floats(8, seed=4)
+        return dense(y, 3, seed=5)
+
+    _, ops = export(layers, floats(*shape), free=len(shape) - 1, tolerance=1e-4)
+    assert (ops["Gemm"], ops["Reshape"], ops["MatMul"]) == (3, 2, 0)
+
+
+def test_a_dense_layer_meets_operands_that_broadcast_or_are_transposed(export):
+    def mixed(x, scale):
+        y = dense(tf.transpose(x, [1, 0, 2]), 4)
+        return y * scale, y + tf.transpose(x, [1, 0, 2]), y > 0, tf.transpose(y, [0, 2, 1]) + floats(2)
+
+    export(mixed, floats(2, 3, 4), floats(3, 1, 4), free=0)
+
+
+@pytest.mark.parametrize(("depth", "products"), [(128, 3), (8, 1)])
+def test_deep_layers_on_one_input_are_not_sliced_out_of_one_product(export, depth, products):
+    def towers(x):
+        return [tf.tanh(dense(x, 4 + n, seed=2 * n)) for n in range(3)]
+
+    _, ops = export(towers, floats(2, 3, depth), tolerance=1e-4)
+    assert ops["Gemm"] == products
+
+
+@pytest.mark.parametrize(("width", "stride", "joins"), [(16, 1, 0), (16, 2, 0), (4, 1, 1)])
+def test_a_convolution_of_two_wide_images_does_not_join_them(export, width, stride, joins):
+    def decoder(x, skip):
+        filters = floats(3, 3, width + 24, 8) / 16
+        return tf.nn.relu(tf.nn.conv2d(tf.concat([x, skip], -1), filters, stride, "SAME") + floats(8))
+
+    _, ops = export(decoder, floats(2, 6, 7, width), floats(2, 6, 7, 24, seed=1), tolerance=1e-4)
+    assert (ops["Concat"], ops["Conv"]) == (joins, 2 - joins)
+
+
 MASK = np.array([[1, 1, 0, 0, 0], [0, 1, 0, 1, 1], [0, 0, 0, 0, 0]], bool)
 OPTIONS = {"return_sequences": True, "return_state": True, "bias_initializer": "glorot_uniform"}
 

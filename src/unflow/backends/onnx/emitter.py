@@ -1,7 +1,8 @@
 """Walks a function and applies a rule to each node.
 
 A value may be held with its axes in another order. Transposing only changes that order, and the rules that can work
-in any order keep it, so a network of convolutions stays channels-first from end to end.
+in any order keep it, so a network of convolutions stays channels-first from end to end. Likewise a dense layer gives
+a matrix, and what follows works on that matrix where it can. The nodes that are left unread are dropped at the end.
 """
 
 from __future__ import annotations
@@ -25,12 +26,16 @@ from unflow.ir.types import DimsType, TensorType
 Order = tuple[int, ...]  # the value's axis at each axis of the tensor
 Rule = Callable[..., Any]  # the emitter, the node and its inputs -> what holds the result, or a list of those
 RULES: dict[type[Primitive] | str, Rule] = {}
+MAX_RESHAPES = 4  # how far back a tensor's other shapes are looked for
 COMPLEX = "complex"  # the rule for every node that meets complex numbers
 
 
 class Ordered(NamedTuple):
     tensor: Tensor
     order: Order
+
+
+Restore = Callable[[Tensor], Ordered]
 
 
 class Pair(NamedTuple):
@@ -109,7 +114,7 @@ class Emitter:
 
         Otherwise y and None. The caller then computes the result, and `hold`s it.
         """
-        (user, *others) = self._users.get(y, [None])
+        (user, *others) = self.readers(y)
         if user is None or others or user.primitive != p.Elementwise(op) or user.inputs[0] is not y:
             return y, None
         constant = user.inputs[1].const
@@ -117,6 +122,15 @@ class Emitter:
             return y, None
         self._absorbed.add(user)
         return user.output, constant
+
+    def readers(self, x: Value) -> list[Node | None]:
+        """None stands for a reader that is not known, or is no node."""
+        return self._users.get(x, [None])
+
+    def stand_in(self, node: Node, result: Any) -> None:
+        """For a later node, whose result the current rule has computed."""
+        self._absorbed.add(node)
+        self.hold(node.output, result)
 
     def hold(self, y: Value, result: Any) -> Any:
         self.held[y] = result
@@ -170,9 +184,35 @@ class Emitter:
         return self.g.op("Transpose", tensor, perm=[have.index(axis) for axis in order])
 
     def reshape(self, x: Tensor, old: Shape, new: Shape) -> Tensor:
+        if (earlier := self._earlier(x, old, new)) is not None:
+            return earlier
+        result = self._reshape(x, old, new)
+        self.g.memo["reshaped", result.name] = x, old
+        return result
+
+    def _earlier(self, x: Tensor, shape: Shape, wanted: Shape) -> Tensor | None:
+        """x, or what it was reshaped from, if that has the wanted shape."""
+        for _ in range(MAX_RESHAPES):
+            if shape == wanted:
+                return x
+            x, shape = self.g.memo.get(("reshaped", x.name), (x, shape))
+        return None
+
+    def rowwise(self, y: Value, inputs: Sequence[Value], order: Order) -> tuple[list[Tensor], Restore]:
+        """The operands of an op that treats rows alike, as matrices if one was, and what then holds its result."""
+        operands, shape = [self.ordered(x, order) for x in inputs], permuted(y.shape, order)
+        full = [x for x, value in zip(operands, inputs) if value.shape == y.shape]
+        fits = y.rank > 2 and order[-1] == y.rank - 1 and all(x.shape == y.shape or x.rank < 2 for x in inputs)
+        if not fits or not any(self._earlier(x, shape, as_rows(shape)) for x in full):
+            return operands, lambda result: Ordered(result, order)
+        rows = as_rows(shape)
+        operands = [
+            self.reshape(x, shape, rows) if value.rank > 1 else self[value] for x, value in zip(operands, inputs)
+        ]
+        return operands, lambda result: Ordered(self.reshape(result, rows, shape), order)
+
+    def _reshape(self, x: Tensor, old: Shape, new: Shape) -> Tensor:
         """With a constant operand wherever that is right for empty tensors too."""
-        if old == new:
-            return x
         if (ones := _extra_ones(old, new)) is not None:
             return x.unsqueeze(*ones)
         if (ones := _extra_ones(new, old)) is not None:
@@ -247,6 +287,10 @@ class Emitter:
 
 def permuted(items: Sequence[Any], order: Order) -> tuple[Any, ...]:
     return tuple(items[axis] for axis in order)
+
+
+def as_rows(shape: Shape) -> Shape:
+    return dims.product(shape[:-1]), shape[-1]
 
 
 def channels_first(rank: int) -> Order:

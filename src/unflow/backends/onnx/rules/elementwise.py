@@ -33,16 +33,16 @@ DIRECT = {
 def elementwise(e: Emitter, node: Node, *inputs: Value) -> Any:
     op, y = node.typed(p.Elementwise).op, node.output
     order = e.common_order([x for x in inputs if x.size == y.size], y.rank)
-    operands = [e.ordered(x, order) for x in inputs]
+    operands, restore = e.rowwise(y, inputs, order)
     if op == "max" and y.dtype == FLOAT32 and inputs[0].shape == y.shape and _is_number(low := inputs[1].const):
         y, high = e.absorb(y, "min", lambda high: _is_number(high) and high.item() >= low.item())  # type: ignore[union-attr]
         if high is not None:
-            return e.hold(y, Ordered(e.g.op("Clip", operands[0], low.item(), high.item()), order))  # type: ignore[union-attr]
+            return e.hold(y, restore(e.g.op("Clip", operands[0], low.item(), high.item())))  # type: ignore[union-attr]
         if low == 0:
-            return Ordered(e.g.op("Relu", operands[0]), order)
+            return restore(e.g.op("Relu", operands[0]))
     if dtypes.is_half(inputs[-1].dtype) and op != "select":
         operands = [x.cast(FLOAT32) for x in operands]
-    return Ordered(apply(e.g, op, *operands).cast(y.dtype), order)
+    return restore(apply(e.g, op, *operands).cast(y.dtype))
 
 
 def _is_number(constant: Array | None) -> bool:

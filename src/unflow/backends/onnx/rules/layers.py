@@ -7,18 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from unflow.backends.onnx.emitter import Emitter, Ordered, channels_first, emits
+from unflow.backends.onnx.emitter import Emitter, Order, Ordered, as_rows, channels_first, emits, permuted
 from unflow.backends.onnx.graph import Tensor
 from unflow.backends.onnx.recurrent import Recurrent
 from unflow.backends.onnx.rules.windows import convolve, take_bias
 from unflow.core import dtypes
-from unflow.core.dtypes import FLOAT32, FLOAT64
+from unflow.core.dtypes import FLOAT32, FLOAT64, Array
 from unflow.core.errors import UnsupportedError
 from unflow.ir import dims
 from unflow.ir import primitives as p
+from unflow.ir.dims import Shape
 from unflow.ir.nodes import Node, Value
 from unflow.ir.primitives.quantized import Grid
 
+DEEP = 128  # inputs of a dense layer from which a call costs little beside its work
 LOWEST = np.finfo(np.float32).min
 HEADS_INSIDE = (0, 2, 1, 3)
 
@@ -39,17 +41,45 @@ def matmul(e: Emitter, node: Node, a: Value, b: Value) -> Any:
     if a.rank == 4 and e.order_of(a) == channels_first(4) and a.shape[1:3] != (1, 1):
         pointwise = p.Conv(a.shape[1:3], (1, 1), (1, 1), (0, 0))
         filters = g.constant(b.const.T[:, :, None, None])
-        return convolve(e, pointwise, e.ordered(a, channels_first(4)), a.shape[1:3], filters, (1, 1), y)
-    if a.rank == 2:
-        y, bias = take_bias(e, y)
-        return e.hold(y, g.op("MatMul", e[a], e[b]) if bias is None else g.op("Gemm", e[a], e[b], bias))
-    order = e.order_of(a) if e.order_of(a)[-1] == a.rank - 1 else tuple(range(a.rank))
-    return Ordered(g.op("MatMul", e.ordered(a, order), e[b]), order)
+        return convolve(e, pointwise, [(e.ordered(a, channels_first(4)), filters)], a.shape[1:3], (1, 1), y)
+    y, bias = take_bias(e, y)
+    if b.shape[0] >= DEEP and len(e.readers(b)) == 1:  # a product for each slice saves copying it out
+        for reader, part in _column_slices(e, y).items():
+            weights = g.constant(b.const[:, part])
+            e.stand_in(reader, _dense(e, a, weights, None if bias is None else bias[part], reader.output))
+    return e.hold(y, _dense(e, a, e[b], bias, y))
+
+
+def _rows_last(e: Emitter, x: Value) -> Order:
+    return e.order_of(x) if e.order_of(x)[-1] == x.rank - 1 else tuple(range(x.rank))
+
+
+def _dense(e: Emitter, x: Value, weights: Tensor, bias: Array | None, y: Value) -> Ordered:
+    """Gemm takes only matrices, but saves the pass over the result that adding the bias would be."""
+    order = _rows_last(e, x)
+    if bias is None:
+        return Ordered(e.g.op("MatMul", e.ordered(x, order), weights), order)
+    old, new = permuted(x.shape, order), permuted(y.shape, order)
+    product = e.g.op("Gemm", e.reshape(e.ordered(x, order), old, as_rows(old)), weights, bias)
+    return Ordered(e.reshape(product, as_rows(new), new), order)
+
+
+def _column_slices(e: Emitter, y: Value) -> dict[Node, slice]:
+    """The readers of y, if all take ranges of its columns, and together no more than there are."""
+    found = {}
+    for reader in e.readers(y):
+        if reader is None or not isinstance(cut := reader.primitive, p.Slice) or set(cut.steps) != {1}:
+            return {}
+        start, size = cut.starts[-1], cut.shape[-1]
+        if cut.shape[:-1] != y.shape[:-1] or not isinstance(start, int) or not isinstance(size, int) or not size:
+            return {}
+        found[reader] = slice(start, start + size)
+    return found if sum(part.stop - part.start for part in found.values()) <= int(y.shape[-1]) else {}
 
 
 @emits(p.Softmax)
 def softmax(e: Emitter, node: Node, x: Value) -> Any:
-    order = e.order_of(x) if e.order_of(x)[-1] == x.rank - 1 else tuple(range(x.rank))
+    order = _rows_last(e, x)
     return Ordered(e.g.op("Softmax", e.ordered(x, order), axis=-1), order)
 
 
@@ -64,7 +94,8 @@ def normalize(e: Emitter, node: Node, x: Value) -> Any:
         y, offset = take_bias(e, y)
         operands += [] if offset is None else [offset]
     op = "LayerNormalization" if made.centered else "RMSNormalization"
-    return e.hold(y, e.g.op(op, e[x], *operands, axis=-1, epsilon=float(made.epsilon)))
+    (rows,), restore = e.rowwise(y, [x], _rows_last(e, x))
+    return e.hold(y, restore(e.g.op(op, rows, *operands, axis=-1, epsilon=float(made.epsilon))))
 
 
 @emits(p.Attention)
@@ -78,9 +109,14 @@ def attention(e: Emitter, node: Node, q: Value, k: Value, v: Value, *bias: Value
     masks = [_mask(e, e[mask]).expand(e.sizes((1, 1, q.shape[2], k.shape[2]))) for mask in bias]
     if any(e.order_of(x) != HEADS_INSIDE for x in (q, k, v)):
         return g.op("Attention", e[q], e[k], e[v], *masks, scale=scale)
-    joined = [g.op("Reshape", e.ordered(x, HEADS_INSIDE), [0, 0, x.shape[1] * x.shape[3]]) for x in (q, k, v)]
+    joined = [e.reshape(e.ordered(x, HEADS_INSIDE), permuted(x.shape, HEADS_INSIDE), _joined(x)) for x in (q, k, v)]
     mixed = g.op("Attention", *joined, *masks, scale=scale, q_num_heads=heads[0], kv_num_heads=heads[0])
-    return Ordered(g.op("Reshape", mixed, [0, 0, heads[0], v.shape[3]]), HEADS_INSIDE)
+    return Ordered(e.reshape(mixed, _joined(y), permuted(y.shape, HEADS_INSIDE)), HEADS_INSIDE)
+
+
+def _joined(x: Value) -> Shape:
+    batch, heads, length, depth = x.shape
+    return batch, length, heads * depth
 
 
 def _mask(e: Emitter, bias: Tensor) -> Tensor:
@@ -129,7 +165,7 @@ def quantized_product(e: Emitter, node: Node, x: Value, weights: Value, scales: 
         rounded = e.ordered(stand_in, order)
         restored = levels.cast(FLOAT32) * (e[scales].unsqueeze(*range(1, rank)) if is_conv else e[scales])
     if isinstance(made, p.QuantizedConv):
-        return convolve(e, made.conv, rounded, x.shape[1:-1], restored, weights.shape[:-2], node.output)
+        return convolve(e, made.conv, [(rounded, restored)], x.shape[1:-1], weights.shape[:-2], node.output)
     return g.op("MatMul", rounded, restored)
 
 

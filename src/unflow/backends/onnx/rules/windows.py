@@ -20,6 +20,8 @@ from unflow.ir.builder import Builder
 from unflow.ir.dims import Shape, Size
 from unflow.ir.nodes import Node, Value
 
+WIDE = 16  # channels; fewer do not fill the blocks in which runtimes convolve
+
 
 def _pads(at: windows.Placement, extent: Shape, window: Shape) -> list[tuple[Size, Size]]:
     """Numbers wherever they give the same size as the least padding does."""
@@ -83,23 +85,37 @@ def conv(e: Emitter, node: Node, x: Value, weights: Value) -> Any:
         return e.composed(partial(_conv_by_patches, made), x, weights)
     if not dtypes.is_float(x.dtype):
         raise UnsupportedError("ONNX Runtime convolves only floats")
-    filters = e.ordered(weights, (rank - 1, rank - 2, *range(rank - 2)))
-    return convolve(
-        e, made, e.ordered(x, channels_first(rank)), x.shape[1:-1], filters, weights.shape[:-2], node.output
-    )
+    order = (rank - 1, rank - 2, *range(rank - 2))
+    terms = [(e.ordered(x, channels_first(rank)), e.ordered(weights, order))]
+    if made.groups == 1 and weights.const is not None and len(e.readers(weights)) == 1 and _is_wide_join(e, x):
+        parts = np.split(weights.const.transpose(order), [int(x.inputs[0].shape[-1])], 1)
+        terms = [(e.ordered(image, channels_first(rank)), e.g.constant(part)) for image, part in zip(x.inputs, parts)]
+    return convolve(e, made, terms, x.shape[1:-1], weights.shape[:-2], node.output)
 
 
-def convolve(e: Emitter, made: p.Conv, x: Tensor, extent: Shape, filters: Tensor, window: Shape, y: Value) -> Any:
+def _is_wide_join(e: Emitter, x: Value) -> bool:
+    """Two images side by side for one reader, as in a U-Net. Adding their convolutions saves copying them."""
+    widths = [part.shape[-1] for part in x.inputs] if x.made_by(p.Concat) == p.Concat(x.rank - 1) else []
+    is_wide = len(widths) == 2 and all(isinstance(width, int) and width >= WIDE for width in widths)
+    return is_wide and x.dtype == FLOAT32 and len(e.readers(x)) == 1
+
+
+def convolve(
+    e: Emitter, made: p.Conv, terms: list[tuple[Tensor, Tensor]], extent: Shape, window: Shape, y: Value
+) -> Any:
+    """The sum of each image's convolution with its filters."""
     at = windows.Placement(*made.attrs[:4])
     padding, sizes = _geometry(at, extent, window) if dims.is_static(window) else (None, ())
     if padding is None:
         pads = at.pads(extent, window)
-        x = padded(e, x, [(0, 0), (0, 0), *pads])
+        terms = [(padded(e, x, [(0, 0), (0, 0), *pads]), filters) for x, filters in terms]
         sizes = tuple(_fitted(at, axis, extent, window, sum(amounts)) for axis, amounts in enumerate(pads))
     attrs: dict[str, Any] = (padding or {}) | ({"kernel_shape": window} if dims.is_static(window) else {})
     y, bias = take_bias(e, y)
-    operands = [x, filters] if bias is None else [x, filters, bias]
-    result = e.g.op("Conv", *operands, strides=at.strides, dilations=at.dilations, group=made.groups, **attrs)
+    attrs |= {"strides": at.strides, "dilations": at.dilations, "group": made.groups}
+    first, *others = terms
+    result = e.g.op("Conv", *first, *([] if bias is None else [bias]), **attrs)
+    result = sum((e.g.op("Conv", *term, **attrs) for term in others), result)
     return e.hold(y, _cropped(e, result, sizes, y))
 
 
