@@ -8,7 +8,7 @@ import pytest
 
 from unflow.core.errors import InvalidArgumentError
 from unflow.runtime import cache_collection
-from unflow.runtime.cache_collection import Policy, collect, entries, in_use
+from unflow.runtime.cache_collection import Policy, collect, collect_after_write, entries, in_use
 
 DAY = 86400
 
@@ -88,6 +88,20 @@ def test_only_entries_and_abandoned_drafts_are_touched(tmp_path):
         os.utime(tmp_path / name, (time.time() - age,) * 2)
     collect(tmp_path)
     assert sorted(os.listdir(tmp_path)) == [".unflow-new", "other"]
+
+
+@pytest.mark.parametrize(
+    ("crowd", "size", "since", "stays"),
+    [(300, 1, 5, True), (300, 2**30, 5, False), (300, 1, 90, False), (9, 1, 5, False)],
+)
+def test_small_writes_to_a_crowded_cache_share_a_pass(tmp_path, monkeypatch, crowd, size, since, stays):
+    fill(tmp_path, **dict.fromkeys(map(str, range(crowd)), 0))
+    collect_after_write(tmp_path, 1)
+    fill(tmp_path, expired=99 * DAY)
+    later = time.time() + since
+    monkeypatch.setattr(time, "time", lambda: later)
+    collect_after_write(tmp_path, size)
+    assert (tmp_path / "expired.entry").exists() == stays
 
 
 def test_policy_comes_from_the_environment(monkeypatch):

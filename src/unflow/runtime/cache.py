@@ -64,7 +64,7 @@ def load(name: str) -> Any:
 def store(name: str, content: Any) -> Any:
     """Give `content` back, from its new entry if one could be written."""
     from unflow.core.files import replacing
-    from unflow.runtime.cache_collection import collect
+    from unflow.runtime.cache_collection import collect_after_write
 
     folder = directory()
     try:
@@ -73,8 +73,8 @@ def store(name: str, content: Any) -> Any:
         folder.mkdir(0o700, parents=True, exist_ok=True)
         with replacing(folder / f"{name}.entry") as draft, open(draft, "w+b", opener=_private) as file:
             _write(file, encoder, encoded)
-            stored = _mapped(file.fileno())
-        collect(folder)
+            stored, size = _mapped(file.fileno()), file.tell()
+        collect_after_write(folder, size)
     except (OSError, NotStorable):
         return content
     return stored

@@ -16,6 +16,9 @@ from unflow.core.errors import InvalidArgumentError
 from unflow.core.quantities import parse_duration, parse_size
 
 _ABANDONED_AFTER = 86400  # seconds; no write takes this long
+_CROWDED = 200  # entries, from which listing them takes longer than compiling a small model
+_PERIOD = 60  # seconds between the passes over a crowded cache
+_SMALL_SHARE = 0.001  # of the size limit
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,7 @@ class Collection:
     removed: list[Entry] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     shortfall: int = 0
+    listed: int = 0
 
 
 def entries(directory: Path) -> list[Entry]:
@@ -97,16 +101,23 @@ def in_use(entry: Entry) -> bool:
     return False
 
 
+def collect_after_write(directory: Path, size: int) -> None:
+    """In a crowded cache, small writes share a pass."""
+    policy, stamp = Policy.from_environment(), directory / "collected"
+    with suppress(FileNotFoundError):
+        if size < policy.max_size * _SMALL_SHARE and 0 <= time.time() - stamp.stat().st_mtime < _PERIOD:
+            return
+    if collect(directory, policy).listed >= _CROWDED:
+        stamp.touch()
+
+
 def collect(directory: Path, policy: Policy | None = None) -> Collection:
     """Remove expired entries; then, at the high threshold, the least recently used down to the low one."""
     policy = policy or Policy.from_environment()
     now = time.time()
-    result = Collection()
-    kept = [
-        entry
-        for entry in entries(directory)
-        if not (0 < policy.max_age < now - entry.last_used and _remove(entry, result))
-    ]
+    listed = entries(directory)
+    result = Collection(listed=len(listed))
+    kept = [entry for entry in listed if not (0 < policy.max_age < now - entry.last_used and _remove(entry, result))]
     used = sum(entry.size for entry in kept)
     room = capacity(directory, used, policy)
     if policy.high_threshold < 100 and 100 * used >= policy.high_threshold * room:
