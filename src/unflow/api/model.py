@@ -11,11 +11,9 @@ from unflow.api.programs import Options, Programs
 from unflow.api.signature import Signature, State
 from unflow.core.dtypes import Array
 from unflow.core.errors import InvalidArgumentError
+from unflow.core.names import BACKENDS, DEFAULT_SIGNATURE
 from unflow.formats.locate import pinned
 from unflow.runtime import machine
-
-BACKENDS = ("native", "numpy", "onnxruntime", "xla")
-DEFAULT_SIGNATURE = "serving_default"
 
 
 def load(

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from unflow.cli.options import BACKENDS, ModelOptions, declare_option, model_options
+from unflow.cli.options import ModelOptions, declare_option, model_options
 from unflow.cli.text import echo
+from unflow.core.names import BACKENDS
 from unflow.tools.targets import EXPORTERS, GRAPH_FORMATS
 
 if TYPE_CHECKING:

@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from unflow.core.errors import InvalidArgumentError
+from unflow.core.names import BACKENDS
 
 if TYPE_CHECKING:
     from unflow.api import Model, Signature
-
-BACKENDS = ("native", "numpy", "onnxruntime", "xla")
 
 
 @dataclass(frozen=True)

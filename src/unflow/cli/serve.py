@@ -10,9 +10,10 @@ from typing import Any
 
 import click
 
-from unflow.cli.options import BACKENDS, comma_list
+from unflow.cli.options import comma_list
 from unflow.cli.quantities import DURATION, SIZE, Parsed
 from unflow.core.extras import require
+from unflow.core.names import BACKENDS
 from unflow.core.quantities import parse_duration
 from unflow.runtime.machine import default_threads
 from unflow.serve import config, logs, storage

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from unflow.core.dtypes import DType
 from unflow.core.errors import InvalidArgumentError
+from unflow.core.names import DEFAULT_SIGNATURE
 from unflow.core.specs import SignatureSpec, TensorSpec, dense_parts
 from unflow.graph import Graph, Node, Tensor
 from unflow.graph.order import PLACEHOLDERS, needed
 from unflow.graph.source import Source, TensorInfo
 from unflow.ops.registry import rules
 
-DEFAULT = "serving_default"
 HAVE_DEFAULTS = ("PlaceholderWithDefault", "Const")
 
 
@@ -40,7 +40,7 @@ def describe(
         used = needed(graph.nodes, map(Tensor.parse, outputs))
         inputs = [f"{node.name}:0" for node in used if node.op in PLACEHOLDERS or node.op == HAVE_DEFAULTS[0]]
     fed = {name: _named(graph, name) for name in inputs}
-    return {DEFAULT: _completed(graph, SignatureSpec("", fed, fetched, {}, stateful=False))}
+    return {DEFAULT_SIGNATURE: _completed(graph, SignatureSpec("", fed, fetched, {}, stateful=False))}
 
 
 def likely_outputs(graph: Graph) -> list[str]:

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from unflow.api import load
-from unflow.api.model import DEFAULT_SIGNATURE
 from unflow.core.errors import InvalidModelError, UnflowError, UnsupportedError
+from unflow.core.names import DEFAULT_SIGNATURE
 from unflow.core.specs import TensorSpec
 from unflow.serve import logs, metrics
 from unflow.serve.batching import Batcher

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Literal
 
 from unflow.compiler.frontend import Frontend
-from unflow.compiler.signatures import DEFAULT, HAVE_DEFAULTS, describe
+from unflow.compiler.signatures import HAVE_DEFAULTS, describe
 from unflow.core.errors import InvalidArgumentError, UnflowError, UnsupportedError
 from unflow.core.files import replacing
+from unflow.core.names import DEFAULT_SIGNATURE
 from unflow.formats import messages
 from unflow.formats.locate import SAVED_MODEL_FILES
 from unflow.formats.tensors import Shape
@@ -83,12 +84,12 @@ class Draft:
     def extract(self, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None) -> Draft:
         """The part between these tensors, as the one signature. Left out, they are the likely inputs or outputs."""
         package = replace(self.package, signatures={})
-        spec = describe(package.as_source(), inputs, outputs)[DEFAULT]
+        spec = describe(package.as_source(), inputs, outputs)[DEFAULT_SIGNATURE]
         fed, fetched = (
             {key: TensorInfo("dense", (Tensor.parse(s.tensor),), s.dtype, s.shape) for key, s in side.items()}
             for side in (spec.inputs, spec.outputs)
         )
-        package = replace(package, signatures={DEFAULT: SignatureDef("", fed, fetched)})
+        package = replace(package, signatures={DEFAULT_SIGNATURE: SignatureDef("", fed, fetched)})
         cuts = {tensor for tensor in package.feeds if self.graph.nodes[tensor.node].op not in HAVE_DEFAULTS}
         return self._with(package.pruned(cuts))
 
@@ -189,7 +190,9 @@ class Draft:
         """As a GraphDef alone can hold it. A graph that came without signatures or a checkpoint is written whole."""
         if not self.signatures and not self.package.targets:
             return self
-        draft = self.only(DEFAULT) if len(self.signatures) > 1 and DEFAULT in self.signatures else self
+        draft = (
+            self.only(DEFAULT_SIGNATURE) if len(self.signatures) > 1 and DEFAULT_SIGNATURE in self.signatures else self
+        )
         return self._with(self_contained(draft.freeze().package))
 
     def _bounded(self) -> Draft:

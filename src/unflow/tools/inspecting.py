@@ -14,6 +14,7 @@ import numpy as np
 
 from unflow.core import dtypes
 from unflow.core.errors import InvalidModelError, UnsupportedError
+from unflow.core.names import DEFAULT_SIGNATURE
 from unflow.formats import tensors
 from unflow.formats.checkpoint import Checkpoint
 from unflow.formats.schema import Message
@@ -21,7 +22,7 @@ from unflow.graph import Node, Tensor
 from unflow.graph import attrs as attr_values
 from unflow.graph.order import PLACEHOLDERS
 from unflow.graph.source import Source, TensorInfo, open_model
-from unflow.tools.signatures import DEFAULT, choose_signature
+from unflow.tools.signatures import choose_signature
 
 if TYPE_CHECKING:
     from unflow.compiler.frontend import Frontend
@@ -99,7 +100,7 @@ class Inspection:
             try:
                 signatures = describe(self.source, self._inputs, self._outputs)
             except (InvalidModelError, UnsupportedError):  # a damaged graph, or a custom op, can still be looked at
-                return {DEFAULT: self._untyped_signature()}
+                return {DEFAULT_SIGNATURE: self._untyped_signature()}
         names = signatures if self._signature is None else [choose_signature(signatures, self._signature)]
         return {
             name: {

@@ -14,10 +14,10 @@ from unflow.api.programs import Programs, Ready
 from unflow.api.signature import Signature, State
 from unflow.compiler.frontend import Frontend, Observer
 from unflow.compiler.pipeline import compile_program
-from unflow.compiler.signatures import DEFAULT
 from unflow.core import dtypes
 from unflow.core.dtypes import Array
 from unflow.core.errors import DeadlineError, UnflowError
+from unflow.core.names import DEFAULT_SIGNATURE
 from unflow.graph import Graph
 from unflow.ir import primitives as p
 from unflow.ir.nodes import Function, Node, Value
@@ -91,7 +91,9 @@ class Reference(DraftSignature):
         given = {specs[key].tensor: value for key, value in feeds.items()}
         for key, tensor in lacking.items():
             with suppress(UnflowError):  # the model never reads it
-                feeds[key] = DraftSignature(Frontend(self.frontend.source, [*given], [tensor]), DEFAULT)(given)[tensor]
+                feeds[key] = DraftSignature(Frontend(self.frontend.source, [*given], [tensor]), DEFAULT_SIGNATURE)(
+                    given
+                )[tensor]
         return feeds
 
     @property

@@ -14,6 +14,7 @@ from unflow.core import dtypes
 from unflow.core.dtypes import Array, DType
 from unflow.core.errors import UnsupportedError
 from unflow.core.limits import check_tensor_size
+from unflow.core.names import DEFAULT_SIGNATURE
 from unflow.core.specs import RaggedTensor, SparseTensor, TensorSpec
 
 if TYPE_CHECKING:
@@ -157,7 +158,7 @@ def warm_up_feeds(signature: Signature, folder: Path) -> Iterator[dict[str, Arra
             continue
         request = getattr(log, kind).request
         tasks = request.tasks if kind == "multi_inference_log" else [request]
-        if signature.name not in [task.model_spec.signature_name or "serving_default" for task in tasks]:
+        if signature.name not in [task.model_spec.signature_name or DEFAULT_SIGNATURE for task in tasks]:
             continue
         if kind == "predict_log":
             yield {key: tensors.to_array(tensor) for key, tensor in request.inputs.items()}

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from unflow.core.errors import InvalidArgumentError
-
-DEFAULT = "serving_default"
+from unflow.core.names import DEFAULT_SIGNATURE
 
 
 def choose_signature(names: Collection[str], wanted: str | None = None) -> str:
     if wanted is None and len(names) == 1:
         return next(iter(names))
-    if (wanted or DEFAULT) not in names:
+    if (wanted or DEFAULT_SIGNATURE) not in names:
         problem = f"the model has no signature '{wanted}'" if wanted else "the model has no default signature"
         raise InvalidArgumentError(f"{problem}; choose one from: {', '.join(names) or 'none'}")
-    return wanted or DEFAULT
+    return wanted or DEFAULT_SIGNATURE

@@ -12,9 +12,10 @@ import numpy as np
 
 from unflow.compiler.frontend import Frontend
 from unflow.compiler.pipeline import collector_paused
-from unflow.compiler.signatures import DEFAULT, reachable_nodes
+from unflow.compiler.signatures import reachable_nodes
 from unflow.core import dtypes
 from unflow.core.errors import UnsupportedError
+from unflow.core.names import DEFAULT_SIGNATURE
 from unflow.core.specs import TensorSpec
 from unflow.graph import Node, Tensor
 from unflow.graph.names import Names
@@ -46,7 +47,7 @@ class Split:
 
     def manifest(self, files: Mapping[str, tuple[str, str]]) -> dict[str, Any]:
         """`files` has the path and the format of each part."""
-        signatures = {name: part.signatures[DEFAULT] for name, part in self.parts.items()}
+        signatures = {name: part.signatures[DEFAULT_SIGNATURE] for name, part in self.parts.items()}
         return {
             "inputs": self.inputs,
             "parts": [
@@ -233,7 +234,8 @@ class _Cutter:
             if made[part] or checks:
                 parts[part] = self._part(own, made[part], checks, names, taken)
                 values |= {
-                    key: TensorSpec(i.dtype, i.shape) for key, i in parts[part].signatures[DEFAULT].outputs.items()
+                    key: TensorSpec(i.dtype, i.shape)
+                    for key, i in parts[part].signatures[DEFAULT_SIGNATURE].outputs.items()
                 }
         self._refuse_shared_state(parts)
         outputs = {key: names[tensor] for key, tensor in self.outputs.items()}
@@ -276,7 +278,7 @@ class _Cutter:
             {key: info(*each) for key, each in exits.items()},
         )
         whole = graph.with_nodes([*entries.values(), *nodes.values(), *(node for node, _ in exits.values())])
-        package = replace(self.draft.package, graph=whole, signatures={DEFAULT: signature})
+        package = replace(self.draft.package, graph=whole, signatures={DEFAULT_SIGNATURE: signature})
         used = replace(package, init_ops=()).pruned().graph.nodes
         fills = tuple(name for name in package.init_ops if self._is_needed_fill(graph.nodes[name], used))
         return Draft(replace(package, init_ops=fills).pruned(), self.draft.source)

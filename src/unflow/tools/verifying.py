@@ -13,9 +13,9 @@ from types import SimpleNamespace
 from typing import Any
 
 from unflow.api import load
-from unflow.api.model import BACKENDS
 from unflow.compiler.frontend import Frontend
 from unflow.core.errors import InvalidArgumentError, UnflowError
+from unflow.core.names import BACKENDS
 from unflow.core.specs import TensorSpec
 from unflow.graph import Graph, Tensor
 from unflow.graph.source import TensorInfo, open_model

@@ -172,6 +172,12 @@ class Tensor(NamedTuple):
         return result
 
 
+def all_reshaped(shape: Sequence[Size], *tensors: Tensor) -> list[Tensor]:
+    """None of them, if any would need a copy."""
+    views = [view for tensor in tensors if (view := tensor.reshaped(shape)) is not None]
+    return views if len(views) == len(tensors) else []
+
+
 def row_major(shape: Shape) -> Shape:
     strides: list[Size] = [1] * len(shape)
     for axis in range(len(shape) - 2, -1, -1):

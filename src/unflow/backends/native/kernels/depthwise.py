@@ -13,7 +13,7 @@ from unflow.backends.native.kernels.base import Kernel, Output, Row
 from unflow.backends.native.kernels.product import Panels, Product, panel_masks
 from unflow.backends.native.kernels.tiles import Ahead, Reach
 from unflow.backends.native.schedule import Cost, estimate
-from unflow.backends.native.tensors import Tensor
+from unflow.backends.native.tensors import Tensor, all_reshaped
 from unflow.core.dtypes import FLOAT32, INT64
 from unflow.ir import dims
 from unflow.ir.primitives import Conv
@@ -38,8 +38,7 @@ class Depthwise:
 
     def emit(self, plan: Planner, value: Tensor, destination: Tensor) -> bool:
         shape = (self.image.shape[0], *self.size, self.channels)
-        outputs = value.reshaped(shape), destination.reshaped(shape)
-        if outputs[0] is None or outputs[1] is None:
+        if not (outputs := all_reshaped(shape, value, destination)):
             return False
         feeder, image = self._feeder(plan)
         tile, panels, rows = self.tile, self.weights.panel_count, self.size[0]

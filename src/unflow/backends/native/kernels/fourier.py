@@ -10,7 +10,7 @@ from unflow.backends.native.codegen.language import Int, Pointer, Val
 from unflow.backends.native.kernels import loops, scalar
 from unflow.backends.native.kernels.base import Kernel, Output, Row
 from unflow.backends.native.schedule import Cost
-from unflow.backends.native.tensors import Tensor, merged
+from unflow.backends.native.tensors import Tensor, all_reshaped, merged
 from unflow.core.dtypes import FLOAT32
 from unflow.ir import dims
 
@@ -32,8 +32,7 @@ class RealTransform:
         length, bins, last = self.length, self.length // 2 + 1, len(self.signal.shape) - 1
         (extents, _), (signal,) = merged([self.signal], range(last), [last])
         rows = dims.product(extents)
-        outputs = value.reshaped((rows, bins)), destination.reshaped((rows, bins))
-        if outputs[0] is None or outputs[1] is None:
+        if not (outputs := all_reshaped((rows, bins), value, destination)):
             return False
         k = plan.kernel()
         lanes, padded = k.lanes, -(-bins // k.lanes) * k.lanes

@@ -10,7 +10,7 @@ from unflow.backends.native.codegen.target import Target
 from unflow.backends.native.kernels import scalar
 from unflow.backends.native.kernels.base import Kernel, Output, Row
 from unflow.backends.native.schedule import Cost
-from unflow.backends.native.tensors import Tensor, merged
+from unflow.backends.native.tensors import Tensor, all_reshaped, merged
 from unflow.core import dtypes
 from unflow.core.dtypes import FLOAT32, INT64
 from unflow.ir import dims
@@ -136,8 +136,7 @@ class Reduction:
 
     def emit(self, plan: Planner, value: Tensor, destination: Tensor) -> bool:
         shape = self.kept if self.across else (*self.kept, 1)
-        outputs = value.reshaped(shape), destination.reshaped(shape)
-        if outputs[0] is None or outputs[1] is None:
+        if not (outputs := all_reshaped(shape, value, destination)):
             return False
         k = plan.kernel()
         tasks = (self._across if self.across else self._along)(k, outputs[0], outputs[1])

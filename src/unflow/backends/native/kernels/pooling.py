@@ -9,7 +9,7 @@ from unflow.backends.native.codegen.language import Int, Val
 from unflow.backends.native.kernels import loops, scalar
 from unflow.backends.native.kernels.base import Output
 from unflow.backends.native.schedule import Cost
-from unflow.backends.native.tensors import Tensor
+from unflow.backends.native.tensors import Tensor, all_reshaped
 from unflow.ir import dims
 from unflow.ir.primitives import Pool
 
@@ -24,8 +24,7 @@ class Pooling:
     def emit(self, plan: Planner, value: Tensor, destination: Tensor) -> bool:
         image, pool = self.image, self.pool
         *grid, channels = shape = (image.shape[0], *pool.size, image.shape[-1])
-        outputs = value.reshaped(shape), destination.reshaped(shape)
-        if outputs[0] is None or outputs[1] is None:
+        if not (outputs := all_reshaped(shape, value, destination)):
             return False
         k = plan.kernel()
         lanes = k.lanes_for(channels, most=4 if value.expr.weight < 6 else 1)

@@ -14,7 +14,7 @@ from unflow.backends.native.codegen.target import Target
 from unflow.backends.native.kernels import loops
 from unflow.backends.native.kernels.base import Kernel, Output
 from unflow.backends.native.schedule import Cost
-from unflow.backends.native.tensors import Tensor, merged
+from unflow.backends.native.tensors import Tensor, all_reshaped, merged
 from unflow.core.dtypes import FLOAT32, INT64
 from unflow.ir import dims
 
@@ -84,11 +84,10 @@ class RowPasses:
         self.kind, self.x, self.passes = kind, x, passes
 
     def emit(self, plan: Planner, value: Tensor, destination: Tensor) -> bool:
-        tensors = [self.x, value.reshaped(self.x.shape), destination.reshaped(self.x.shape)]
-        if None in tensors:
+        if not (tensors := all_reshaped(self.x.shape, self.x, value, destination)):
             return False
         last = len(self.x.shape) - 1
-        (rows, (length,)), (x, value, destination) = merged(tensors, range(last), [last])  # type: ignore[arg-type]
+        (rows, (length,)), (x, value, destination) = merged(tensors, range(last), [last])
         k = plan.kernel()
         with k.tasks(*rows) as indices:
             results = self.passes(k, k.locate(x, indices), count := k.size(length))

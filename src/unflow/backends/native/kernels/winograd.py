@@ -18,7 +18,7 @@ from unflow.backends.native.kernels.filtering import Filtering
 from unflow.backends.native.kernels.product import panel_masks, write_tile
 from unflow.backends.native.kernels.tiles import Ahead, Reach, Tile
 from unflow.backends.native.schedule import Cost, estimate
-from unflow.backends.native.tensors import Tensor
+from unflow.backends.native.tensors import Tensor, all_reshaped
 from unflow.core.dtypes import BOOL, FLOAT32, INT64, UINT64, Array
 from unflow.ir import dims
 from unflow.ir.dims import Shape, Size
@@ -148,8 +148,7 @@ class Winograd:
 
     def emit(self, plan: Planner, value: Tensor, destination: Tensor) -> bool:
         shape = (self.image.shape[0], *self.conv.size, self.outputs)
-        outputs = value.reshaped(shape), destination.reshaped(shape)
-        if outputs[0] is None or outputs[1] is None:
+        if not (outputs := all_reshaped(shape, value, destination)):
             return False
         tile, panels, tiles, lanes = self.tile, self.weights.shape[0], dims.product(self.extents), plan.target.lanes
         channels = -(-self.inputs // lanes) * lanes
