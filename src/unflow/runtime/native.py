@@ -70,14 +70,14 @@ class Cluster:
         if self._told or not outputs or any(dtype is STRING_PARTS for dtype in self._result_dtypes):
             return None
         idle, entry, empty, count = self._idle, self._entry, np.empty, len(names)
-        pick = operator.itemgetter(*names) if count > 1 else lambda feeds: tuple([feeds[name] for name in names])
+        pick: Any = operator.itemgetter(*names) if names else lambda feeds: ()
         (first, _), *others = places = list(outputs.items())
 
         def run(feeds: Any, deadline: float | None) -> dict[str, Array] | None:
             if type(feeds) is not dict or len(feeds) != count:
                 return None
             try:
-                arrays, context = pick(feeds), idle.pop()
+                arrays, context = (pick(feeds),) if count == 1 else pick(feeds), idle.pop()
             except LookupError:
                 return None
             try:

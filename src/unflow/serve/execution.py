@@ -55,27 +55,34 @@ class Runner:
         self._short_up_to = -1
         self._slow_calls = 0
 
-    async def run(self, feeds: Tensors, deadline: float | None, has_place: bool = False) -> Tensors:
+    def run_if_short(self, feeds: Tensors) -> tuple[Tensors, float] | None:
+        """The outputs and the seconds that they took, or None if the call belongs on a thread."""
         size = 0
         for array in feeds.values():
             size += array.size
-        if size <= self._short_up_to:
-            start = time.perf_counter()
-            try:
-                outputs = self.signature.run(feeds, timeout=_PATIENCE)
-            except DeadlineError:
-                self._short_up_to = size - 1
-            else:
-                # One slow call may only mean that the process was not scheduled.
-                self._slow_calls = self._slow_calls + 1 if time.perf_counter() - start > 2 * _SHORT else 0
-                if self._slow_calls > 2:
-                    self._short_up_to = size - 1
-                return outputs
+        if size > self._short_up_to:
+            return None
+        start = time.perf_counter()
+        try:
+            outputs = self.signature.run(feeds, timeout=_PATIENCE)
+        except DeadlineError:
+            self._short_up_to = size - 1
+            return None
+        seconds = time.perf_counter() - start
+        # One slow call may only mean that the process was not scheduled.
+        self._slow_calls = self._slow_calls + 1 if seconds > 2 * _SHORT else 0
+        if self._slow_calls > 2:
+            self._short_up_to = size - 1
+        return outputs, seconds
+
+    async def run(self, feeds: Tensors, deadline: float | None, has_place: bool = False) -> Tensors:
+        if timed := self.run_if_short(feeds):
+            return timed[0]
         with nullcontext() if has_place else self.executor.place():
             async with asyncio.timeout(remaining(deadline)):
                 outputs, seconds = await self.executor.call(self._timed, feeds, deadline)
         if seconds < _SHORT and not self.signature.stateful:  # a call that writes state may have to wait for its lock
-            self._short_up_to = max(size, self._short_up_to)
+            self._short_up_to = max(sum(array.size for array in feeds.values()), self._short_up_to)
         return outputs
 
     def _timed(self, feeds: Tensors, deadline: float | None) -> tuple[Tensors, float]:

@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 _MAX_HEAD = 2**20
+_MAX_HELD = 2**13
+_PLAIN_URL = re.compile(rb"/[\w./:-]*").fullmatch
 _KEEP_ALIVE = 620  # seconds; longer than load balancers keep an idle connection, so that they close it first
 
 
-def http_server(application: Any, **options: Any) -> uvicorn.Server:
+# From a POST's URL, headers and body to the whole response, or to None if the application must answer.
+Shortcut = Callable[[bytes, list[tuple[bytes, bytes]], bytes], bytes | None]
+
+
+def http_server(application: Any, shortcut: Shortcut | None = None, **options: Any) -> uvicorn.Server:
+    protocol: Any = partial(_Shortcutting, shortcut) if shortcut else _Protocol
     config = uvicorn.Config(
         application,
-        http=_Protocol,
+        http=protocol,
         ws="none",
         lifespan="off",
         interface="asgi3",
@@ -67,6 +77,53 @@ class _Protocol(HttpToolsProtocol):
     def connection_made(self, transport: Any) -> None:
         joining: Any = _JoiningTransport(transport)
         super().connection_made(joining)
+
+
+class _Shortcutting(_Protocol):
+    """Offers a request that comes in one read to the shortcut, since a task and ASGI cost more than a small model."""
+
+    _is_first = False  # in this read; the requests that are pipelined after it wait their turn
+    _held: bytes | None = None  # the body so far of a request that uvicorn has not been told of
+
+    def __init__(self, shortcut: Shortcut, **options: Any) -> None:
+        super().__init__(**options)
+        self._shortcut = shortcut
+
+    def data_received(self, data: bytes) -> None:
+        self._is_first = len(data) <= _MAX_HELD
+        super().data_received(data)
+        if self._held is not None:
+            self._hand_over()
+
+    def on_headers_complete(self) -> None:
+        parser, is_first, self._is_first = self.parser, self._is_first, False
+        is_idle = (self.cycle is None or self.cycle.response_complete) and not self.flow.write_paused
+        is_plain = parser.get_method() == b"POST" and parser.get_http_version() == "1.1" and not parser.should_upgrade()
+        if is_first and is_idle and is_plain and parser.should_keep_alive() and _PLAIN_URL(self.url):
+            self._held = b""
+        else:
+            super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        if self._held is None:
+            super().on_body(body)
+        else:
+            self._held += body
+
+    def on_message_complete(self) -> None:
+        if self._held is not None:
+            if response := self._shortcut(self.url, self.headers, self._held):
+                self._held = None
+                self.transport.write(response)
+                return self.on_response_complete()
+            self._hand_over()
+        return super().on_message_complete()
+
+    def _hand_over(self) -> None:
+        body, self._held = self._held, None
+        super().on_headers_complete()
+        if body:
+            super().on_body(body)
 
 
 class _JoiningTransport:

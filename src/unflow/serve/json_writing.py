@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -24,6 +25,8 @@ _FLOAT32 = struct.Struct("f")
 def predictions(outputs: Tensors, in_rows: bool) -> bytes:
     if len(outputs) == 1:
         [(name, tensor)] = outputs.items()
+        if type(tensor) is np.ndarray and tensor.dtype is dtypes.FLOAT32 and (text := _blanks(tensor.shape, in_rows)):
+            return (text % tuple(map(_digits, tensor.ravel().tolist()))).encode()
         result = _plain(name, tensor, whole=True)
         has_rows = type(tensor) is not np.ndarray or tensor.ndim > 0
     else:
@@ -34,7 +37,22 @@ def predictions(outputs: Tensors, in_rows: bool) -> bytes:
             result = [dict(zip(result, row)) for row in zip(*result.values())]
     if in_rows and not has_rows:
         raise InvalidArgumentError("the outputs do not share a batch dimension: ask with 'inputs', not 'instances'")
-    return orjson.dumps({"predictions" if in_rows else "outputs": result}, option=orjson.OPT_SERIALIZE_NUMPY)
+    return orjson.dumps({_key(in_rows): result}, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+@lru_cache(maxsize=256)
+def _blanks(shape: tuple[int, ...], in_rows: bool) -> str | None:
+    """The answer for a few scores, as most small models give, with a blank for each."""
+    if not shape or not 0 < math.prod(shape) < _LARGE:
+        return None
+    text = "%s"
+    for size in reversed(shape):
+        text = f"[{','.join([text] * size)}]"
+    return f'{{"{_key(in_rows)}":{text}}}'
+
+
+def _key(in_rows: bool) -> str:
+    return "predictions" if in_rows else "outputs"
 
 
 def _length(tensor: Any) -> int | None:
@@ -61,8 +79,6 @@ def _plain(name: str, tensor: Any, whole: bool) -> Any:
         items: list[Any] = [from_bytes(item, binary) for item in tensor.ravel().tolist()]
     elif kind == "f" or dtypes.is_float(dtype):
         narrow = dtype.itemsize < 8
-        if size == 1 and whole:  # one score, as many small models give
-            return orjson.Fragment("[" * tensor.ndim + _digits(tensor.item(), narrow) + "]" * tensor.ndim)
         if size >= _LARGE and np.isfinite(tensor).all():
             return np.ascontiguousarray(tensor, dtypes.FLOAT32 if narrow else dtype)
         items = [number(value, narrow) for value in tensor.ravel().tolist()]
@@ -83,8 +99,13 @@ def number(value: float, narrow: bool = True) -> orjson.Fragment:
     return orjson.Fragment(_digits(value, narrow))
 
 
-def _digits(value: float, narrow: bool) -> str:
+def _digits(value: float, narrow: bool = True) -> str:
     """Six digits if they read back the same, or else all that a float32 (`narrow`) or a float64 needs."""
+    if narrow and 1e-4 <= abs(value) < 1e5:
+        # Six digits can do only if the last three of nine are within a float32's rounding, 60, of a thousand.
+        text = "%#.9g" % value  # noqa: UP031
+        if text[-3] not in "09":
+            return text.rstrip("0")
     if not math.isfinite(value):
         return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
     text = f"{value:g}"

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from itertools import accumulate
 from typing import Any, TypeAlias
 
@@ -63,6 +64,22 @@ pressure = Family("unflow_memory_pressure", "gauge", "", "1 while memory is shor
 available = Family("unflow_memory_available_bytes", "gauge", "", "The capacity less the working set.")
 working_set = Family("unflow_memory_working_set_bytes", "gauge", "", "Memory in use.")
 resident = Family("unflow_resident_versions", "gauge", "", "Versions in memory, in the worker that answers.")
+
+
+@cache
+def rest_predict_recorder(model: str) -> Callable[[float, float], None]:
+    """What records a successful request, given its seconds in all and in the model."""
+    count = requests.series[model, "OK"]
+    whole, inner = request_latency.series[model, "predict", "REST"], runtime_latency.series[model, "Predict", "TF1"]
+
+    def record(seconds: float, in_model: float) -> None:
+        count[0] += 1
+        whole[bisect_left(_MICROSECONDS, seconds := seconds * 1e6)] += 1
+        inner[bisect_left(_MICROSECONDS, in_model := in_model * 1e6)] += 1
+        whole[-1] += seconds
+        inner[-1] += in_model
+
+    return record
 
 
 def snapshot() -> Snapshot:

@@ -19,12 +19,11 @@ from google.protobuf import json_format
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from unflow.core.errors import InvalidArgumentError, LimitError
-from unflow.data.tensor_json import request_feeds
-from unflow.serve import inference, json_reading, json_writing, logs
+from unflow.serve import logs
 from unflow.serve.errors import HTTP_STATUS, ServingError, as_serving_error
 from unflow.serve.execution import remaining
 from unflow.serve.repository import Repository, Target
-from unflow.serve.servable import Servable
+from unflow.serve.rest_calls import CALLS, predict_at_once
 
 Scope = dict[str, Any]
 Receive = Callable[[], Awaitable[dict[str, Any]]]
@@ -47,14 +46,28 @@ class RestApi:
         if self._settings.rest_api_enable_cors_support:
             allowed = b"Content-Type, Authorization" if self._settings.token else b"Content-Type"
             self._headers += [*_CORS_HEADERS, (b"access-control-allow-headers", allowed)]
+        lines = [
+            b"%s: %s" % header for header in [(b"content-type", _JSON), (b"content-length", b"%d"), *self._headers]
+        ]
+        self._success = b"\r\n".join([b"HTTP/1.1 200 OK", *lines, b"", b"%s"])
 
     def begin_shutdown(self) -> None:
         self.ready = False
         self._headers.append((b"connection", b"close"))  # so that clients move on before their connections are cut
 
+    def shortcut(self, url: bytes, header_list: list[tuple[bytes, bytes]], body: bytes) -> bytes | None:
+        """The whole response to a POST, if it is a success that needs no waiting."""
+        route, headers, settings = _route(url), dict(header_list), self._settings
+        if not self.ready or route is None or route[1] != "predict" or b"content-encoding" in headers:
+            return None
+        if len(body) > settings.max_request_size or not _is_allowed(settings.token, headers.get(b"authorization")):
+            return None
+        content = predict_at_once(self._repository, route[0], body)
+        return content and self._success % (len(content), content)
+
     async def __call__(self, scope: Scope, receive: Receive, send: Callable[[Any], Awaitable[None]]) -> None:
         try:
-            if scope["method"] == "POST" and (route := _route(scope["raw_path"])) and route[1] in _CALLS:
+            if scope["method"] == "POST" and (route := _route(scope["raw_path"])) and route[1] in CALLS:
                 status, content_type, content = 200, _JSON, await self._infer(scope, receive, *route)
             else:
                 status, content_type, content = await self._look_up(scope)
@@ -83,7 +96,7 @@ class RestApi:
             body = _inflate(body, headers[b"content-encoding"], limit)
         if len(body) > limit:
             raise _too_large(limit)
-        return await self._repository.call(target, _CALLS[action], body, deadline, (action, "REST"))
+        return await self._repository.call(target, CALLS[action], body, deadline, (action, "REST"))
 
     async def _look_up(self, scope: Scope) -> Answer:
         method, path, repository = scope["method"], scope["path"], self._repository
@@ -110,7 +123,7 @@ class RestApi:
         if method == "GET" and path == "/v1/models":
             return 200, _JSON, orjson.dumps(self._models())
         route = _route(scope["raw_path"])
-        if method != "GET" or route is None or route[1] in _CALLS:
+        if method != "GET" or route is None or route[1] in CALLS:
             raise InvalidArgumentError(f"Malformed request: {method} {path}")
         target, action = route
         if action != "metadata":
@@ -142,9 +155,15 @@ class RestApi:
         return {"models": models}
 
 
-def check_token(token: bytes, authorization: bytes | None) -> None:
+def _is_allowed(token: bytes | None, authorization: bytes | None) -> bool:
+    if not token:
+        return True
     scheme, _, given = (authorization or b"").partition(b" ")
-    if scheme.lower() != b"bearer" or not hmac.compare_digest(given.strip(), token):
+    return scheme.lower() == b"bearer" and hmac.compare_digest(given.strip(), token)
+
+
+def check_token(token: bytes, authorization: bytes | None) -> None:
+    if not _is_allowed(token, authorization):
         raise ServingError("UNAUTHENTICATED", "this server needs the header 'Authorization: Bearer TOKEN'")
 
 
@@ -187,27 +206,3 @@ def _too_large(limit: int) -> LimitError:
 
 def _error(message: str) -> bytes:
     return orjson.dumps({"error": message})
-
-
-async def _predict(servable: Servable, body: bytes, deadline: float | None) -> bytes:
-    document = json_reading.parse_object(body, arrays=True)
-    runner = servable.runner(json_reading.signature_name(document), "INVALID_ARGUMENT")
-    inference.check_method(servable, runner.signature.method, "predict", "classify", "regress")
-    feeds, in_rows = request_feeds(document, runner.signature.inputs), "instances" in document
-    del document  # it may be large, and the request may have to wait
-    return json_writing.predictions(await servable.run(runner, "Predict", feeds, deadline), in_rows)
-
-
-async def _classify(servable: Servable, body: bytes, deadline: float | None) -> bytes:
-    request = json_reading.examples_request(json_reading.parse_object(body))
-    rows = (await inference.classify(servable, request, deadline)).result.classifications
-    return orjson.dumps({"results": [[[c.label, json_writing.number(c.score)] for c in row.classes] for row in rows]})
-
-
-async def _regress(servable: Servable, body: bytes, deadline: float | None) -> bytes:
-    request = json_reading.examples_request(json_reading.parse_object(body))
-    rows = (await inference.regress(servable, request, deadline)).result.regressions
-    return orjson.dumps({"results": [json_writing.number(row.value) for row in rows]})
-
-
-_CALLS = {"predict": _predict, "classify": _classify, "regress": _regress}

@@ -20,6 +20,7 @@ from unflow.serve.batching import Batcher
 from unflow.serve.config import Batching, read_batching
 from unflow.serve.errors import ServingError
 from unflow.serve.execution import Executor, Runner, Tensors
+from unflow.serve.json_forms import Forms
 
 if TYPE_CHECKING:
     from unflow.api import Model, Signature
@@ -37,6 +38,7 @@ class Servable:
         if self.stateful and settings.workers > 1:
             raise UnsupportedError("the model has state, and each worker would keep its own: serve it with --workers=1")
         batching = None if self.stateful else _batching(path, settings)
+        self.forms = Forms()
         self._runners: dict[str, Runner | Batcher] = {}
         for key, signature in self.model.signatures.items():
             if key not in self._refused:

@@ -14,6 +14,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from unflow.serve import logs, memory, metrics
 from unflow.serve.board import Board
 from unflow.serve.errors import ServingError
@@ -27,6 +29,7 @@ from unflow.serve.settings import Settings
 
 _TICK = 0.2  # seconds between looks at the board and at the supervisor
 _LAST_ARRIVALS = 0.1  # seconds for connections that were just accepted to send their requests
+_YOUNG_OBJECTS = 10_000  # the default is fewer than the requests in flight hold, which makes each turn collect
 _FLUSH = 1  # seconds for the last answers to be written
 
 
@@ -39,6 +42,7 @@ class Worker:
         self.rpc = RpcApi(self.repository, self.reloads)
         self.http = http_server(
             self.rest,
+            self.rest.shortcut,
             ssl_certfile=settings.tls_cert,
             ssl_keyfile=settings.tls_key,
             ssl_ca_certs=settings.tls_client_ca and str(settings.tls_client_ca),
@@ -53,7 +57,9 @@ class Worker:
         loop.add_signal_handler(signal.SIGTERM, self._request_stop, self.settings.shutdown_delay)
         loop.add_signal_handler(signal.SIGINT, self._request_stop, 0)
         sys.setswitchinterval(0.001)  # a thread that holds the interpreter keeps the event loop waiting this long
+        np.seterr(over="ignore")  # as in TensorFlow, a number too large for a float32 is infinite
         gc.freeze()  # collections then skip the libraries
+        gc.set_threshold(_YOUNG_OBJECTS)
         self.board.write(f"process-{self.slot}", os.getpid())
         self._every(_TICK, self._watch_supervisor)
         starting: asyncio.Future[Any] = asyncio.create_task(self._start())
