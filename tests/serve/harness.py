@@ -114,7 +114,7 @@ class Server:
 
     def rpc(self, name, *, timeout=60, metadata=None, channel=None, **fields):
         service = "ModelService" if name in ("GetModelStatus", "HandleReloadConfigRequest") else "PredictionService"
-        method = schema.pool().FindMethodByName(f"tensorflow.serving.{service}.{name}")
+        method = schema.POOL.FindMethodByName(f"tensorflow.serving.{service}.{name}")
         request, response = (schema.message(kind.full_name) for kind in (method.input_type, method.output_type))
         call = (channel or self.channel).unary_unary(f"/tensorflow.serving.{service}/{name}")
         return response.FromString(call(request(**fields).SerializeToString(), timeout=timeout, metadata=metadata))

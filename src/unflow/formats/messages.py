@@ -29,7 +29,7 @@ def parse_text(kind: Any, text: str | bytes, what: str) -> Message:
 
     try:
         text = text if isinstance(text, str) else text.decode("utf-8-sig")
-        return text_format.Merge(text, kind(), allow_unknown_field=True, descriptor_pool=schema.pool())
+        return text_format.Merge(text, kind(), allow_unknown_field=True, descriptor_pool=schema.POOL)
     except (text_format.Error, ValueError, TypeError, RecursionError) as error:
         raise InvalidModelError(f"{what} is not a {kind.DESCRIPTOR.name} in text form: {str(error)[:300]}") from None
 

@@ -48,12 +48,12 @@ class RpcApi:
         for name in _FULL_NAMES:
             handlers = {
                 method.name: self._handler(schema.message(method.input_type.full_name), methods[method.name])
-                for method in schema.pool().FindServiceByName(name).methods
+                for method in schema.POOL.FindServiceByName(name).methods
             }
             self.server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, handlers)])
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self.server)
-        schema.pool().AddSerializedFile(health_pb2.DESCRIPTOR.serialized_pb)
-        reflection.enable_server_reflection([*_FULL_NAMES, health.SERVICE_NAME], self.server, schema.pool())
+        schema.POOL.AddSerializedFile(health_pb2.DESCRIPTOR.serialized_pb)
+        reflection.enable_server_reflection([*_FULL_NAMES, health.SERVICE_NAME], self.server, schema.POOL)
 
     async def start(self, addresses: list[str]) -> None:
         tls = self._settings.grpc_tls

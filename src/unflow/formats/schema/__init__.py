@@ -6,6 +6,7 @@ After editing a `.proto` file, run `scripts/compile_schema.py`.
 
 from __future__ import annotations
 
+import threading
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,17 +17,22 @@ Message: TypeAlias = Any
 DESCRIPTORS = Path(__file__).with_name("descriptors.binpb")
 
 
-@cache
-def pool() -> Any:
+def _pool() -> Any:
     private = descriptor_pool.DescriptorPool()
     for file in descriptor_pb2.FileDescriptorSet.FromString(DESCRIPTORS.read_bytes()).file:
         private.Add(file)
     return private
 
 
+# Threads must share one pool, and one class for each message: those of another are not accepted as fields.
+POOL = _pool()
+_making_class = threading.Lock()
+
+
 @cache
 def message(full_name: str) -> Any:
-    return message_factory.GetMessageClass(pool().FindMessageTypeByName(full_name))
+    with _making_class:
+        return message_factory.GetMessageClass(POOL.FindMessageTypeByName(full_name))
 
 
 def __getattr__(name: str) -> Any:
