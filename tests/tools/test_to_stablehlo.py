@@ -44,6 +44,19 @@ class Models(tf.Module):
             x = tf.image.resize(x, tf.shape(x)[1:3] * 2) + skip
         return {"y": x}
 
+    @tf.function(input_signature=[tf.TensorSpec([None, 4], name="x")])
+    def positions(self, x):
+        count = tf.shape(x)[0]
+        return {"y": x + tf.gather(tf.cumsum(x), tf.range(count)[::-1])}
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 3, 4], name="q"), tf.TensorSpec([None, 5, 4], name="k")])
+    def crossed(self, q, k):
+        return {"y": tf.matmul(q, tf.reshape(k, [tf.shape(q)[0], -1, 4]), transpose_b=True)}
+
+    @tf.function(input_signature=[tf.TensorSpec([None], name="x")])
+    def ramp(self, x):
+        return {"y": tf.range(tf.size(x), dtype=tf.float32)}
+
     @tf.function(input_signature=[tf.TensorSpec([2], name="x")])
     def accumulate(self, x):
         return {"y": self.total.assign_add(x) * 2}
@@ -65,7 +78,7 @@ def models():
 @pytest.fixture(scope="module")
 def path(models, tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
-    names = ("vision", "pyramid", "text", "divide", "accumulate", "blocked", "unranked")
+    names = ("vision", "pyramid", "text", "divide", "accumulate", "blocked", "unranked", "positions", "crossed", "ramp")
     tf.saved_model.save(models, str(folder), {name: getattr(models, name) for name in names})
     return folder
 
@@ -97,6 +110,24 @@ def test_sizes_that_only_a_run_can_match_convert(models, path, tmp_path):
     module, x = ModuleFile(tmp_path / "model.mlir"), floats(1, 16, 32, 4)
     assert_same(module({"x": x})["y"], models.pyramid(x)["y"].numpy())
     assert np.isnan(module({"x": floats(1, 16, 19, 4)})["y"]).all()
+
+
+def test_an_axis_that_may_be_empty_stays_free(models, path, tmp_path):
+    module, x = converted(path, tmp_path / "model.mlir", "positions"), floats(5, 4)
+    assert_same(module({"x": x})["y"], models.positions(x)["y"].numpy())
+
+
+def test_a_batch_that_is_reshaped_by_anothers_size_is_taken_to_equal_it(models, path, tmp_path):
+    module, feeds = converted(path, tmp_path / "model.mlir", "crossed"), {"q": floats(2, 3, 4), "k": floats(2, 5, 4)}
+    assert_same(module(feeds)["y"], models.crossed(**feeds)["y"].numpy())
+    with pytest.raises(unflow.InvalidArgumentError, match="does not take these shapes"):
+        module(feeds | {"k": floats(4, 5, 4)})
+
+
+def test_a_refusal_says_when_shapes_may_help(path, tmp_path):
+    assert "--shape" in command("convert", path, tmp_path / "m.mlir", "--to", "stablehlo", "--signature", "ramp").output
+    module = converted(path, tmp_path / "m.mlir", "ramp", "--shape", "x=3")
+    assert module({"x": floats(3)})["y"].tolist() == [0, 1, 2]
 
 
 def test_given_shapes_make_plain_stablehlo_in_full_precision(path, tmp_path):

@@ -102,7 +102,12 @@ class _Job:
             except UnsupportedError as error:
                 names_nodes = any(line.startswith("node '") for line in error.context)
                 raise error.add_context(*["--split leaves such nodes outside the file"] * names_nodes) from None
-            self._compare(frontend, name, self._loaded(scratch, self.format))
+            written = self._loaded(scratch, self.format)
+            self._compare(frontend, name, written)
+            for key, spec in frontend.signatures[name].inputs.items():
+                if spec.shape is None and key not in self.shapes and key in written.inputs:
+                    chosen = f"the file takes {written.inputs[key]}; --shape sets another"
+                    self.result.details.append(f"the model declares no rank for '{key}', so {chosen}")
             for companion in set(scratch.parent.iterdir()) - {scratch}:  # weights that the format keeps outside
                 check_target(out.resolve().with_name(companion.name), False, self.draft.source)
                 companion.replace(out.resolve().with_name(companion.name))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from unflow.backends.onnx.model import Model, build
@@ -137,13 +137,29 @@ def _ranked(frontend: Frontend, request: Request) -> Request:
             for (tensor, shape), value in zip(request.inputs, function.parameters)
         ]
         try:
-            if _is_settled(frontend.lower(candidate := request._replace(inputs=tuple(inputs))).function):
-                return candidate
+            lowered = frontend.lower(candidate := request._replace(inputs=tuple(inputs))).function
         except UnflowError:
             continue
+        if _is_settled(lowered):
+            return _with_scalar_settings(frontend, request, candidate, lowered)
     names = {tensor: name for name, tensor in ports(frontend.signatures[request.signature].inputs)}
     unranked = ", ".join(f"'{names[tensor]}'" for tensor, shape in request.inputs if shape is None)
     raise UnsupportedError(f"ONNX needs the rank of {unranked}; give it with --shape")
+
+
+def _with_scalar_settings(frontend: Frontend, request: Request, ranked: Request, function: Function) -> Request:
+    """An input that is only broadcast, beside others that are not, is likely a number, such as a dropout rate."""
+    users = function.users()
+    broadcast = [
+        shape is None and all(node and isinstance(node.primitive, p.Elementwise) for node in users.get(x, ()))
+        for (_, shape), x in zip(request.inputs, function.parameters)
+    ]
+    if any(broadcast) and not all(broadcast):
+        inputs = tuple((tensor, () if flag else shape) for (tensor, shape), flag in zip(ranked.inputs, broadcast))
+        with suppress(UnflowError):
+            if _is_settled(frontend.lower(candidate := ranked._replace(inputs=inputs)).function):
+                return candidate
+    return ranked
 
 
 def _is_settled(function: Function) -> bool:

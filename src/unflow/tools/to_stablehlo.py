@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from unflow.backends.stablehlo.backend import Xla
+from unflow.backends.stablehlo.backend import DATA_SHAPES, Xla
 from unflow.backends.stablehlo.export import to_bytes, to_module
 from unflow.backends.stablehlo.files import STATE
 from unflow.compiler.frontend import Frontend
@@ -73,10 +73,10 @@ def declined(program: Program) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def refuse(what: str, found: Sequence[str]) -> None:
+def refuse(what: str, found: Sequence[str], *advice: str) -> None:
     if found:
         more = [f"and {len(found) - LISTED_OBSTACLES} more"] if len(found) > LISTED_OBSTACLES else []
-        raise UnsupportedError(f"the model cannot be {what}").add_context(*found[:LISTED_OBSTACLES], *more)
+        raise UnsupportedError(f"the model cannot be {what}").add_context(*found[:LISTED_OBSTACLES], *more, *advice)
 
 
 def _module(frontend: Frontend, signature: str, shapes: Shapes | None) -> Any:
@@ -86,7 +86,9 @@ def _module(frontend: Frontend, signature: str, shapes: Shapes | None) -> Any:
     request = _request(frontend, signature, shapes)
     refuse("StableHLO", _unranked(frontend, request))
     program = lowered(frontend, request)
-    refuse("StableHLO", declined(program))
+    found = declined(program)
+    may_fold = bool(program.function.binds) and any(DATA_SHAPES in obstacle for obstacle in found)
+    refuse("StableHLO", found, *["a shape that follows from the inputs' sizes is known with --shape"] * may_fold)
     function, names = program.function, {tensor: name for name, tensor in reversed(ports(spec.inputs))}
     before = dict(zip(program.reads, function.parameters[len(request.inputs) :]))
     after = zip(program.writes, function.results[len(function.results) - len(program.writes) :])

@@ -262,6 +262,19 @@ def test_state_is_explicit_and_names_are_the_signatures(tmp_path):
     assert [file({"x": [1, 1]})["x"].tolist() for _ in range(2)] == [[2, 3], [3, 4]]
 
 
+def test_ranks_that_the_model_leaves_open_are_chosen_and_reported(tmp_path):
+    def layer(x, rate):
+        return {"y": tf.reshape(x, [-1, 4]) @ floats(4, 3) / rate}
+
+    model = saved(
+        tmp_path / "model", tf.Module(), layer, tf.TensorSpec(None, name="x"), tf.TensorSpec(None, name="rate")
+    )
+    report = str(unflow.convert(model, tmp_path / "m.onnx", "onnx"))
+    assert "no rank for 'x', so the file takes float32[?,?]" in report
+    assert "no rank for 'rate', so the file takes float32[]" in report
+    assert "'x'" not in str(unflow.convert(model, tmp_path / "m.onnx", "onnx", shapes={"x": [None]}))
+
+
 def test_the_table_of_opsets_is_onnxs():
     for op, opset in FIRST_OPSETS.items():
         assert onnx.defs.has(op, opset, "") and not onnx.defs.has(op, opset - 1, "")

@@ -8,6 +8,7 @@ checked like data.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import combinations
 from typing import Any
 
 from jax import errors, export
@@ -20,6 +21,8 @@ from unflow.ir.primitives.neural import Windowed
 from unflow.runtime.xla.sizes import Sizes
 
 Ties = dict[Atom, Size]
+PRIMES = (101, 103, 107, 109, 113, 127)  # sizes that satisfy no condition by chance
+MAX_PAIRED = 4
 
 
 def dimensions(function: Function) -> tuple[Function, dict[Atom, Any]]:
@@ -29,7 +32,8 @@ def dimensions(function: Function) -> tuple[Function, dict[Atom, Any]]:
     conditions = {node: node.typed(p.Require).condition for node in checks if node.symbols <= function.binds}
     ties: Ties = {symbol: symbol.dim for symbol in symbols}
     for condition in conditions.values():
-        if solved := _solve(dims.substitute(condition, ties)):
+        tied = dims.substitute(condition, ties)
+        if solved := _solve(tied) or _equal_pair(tied):
             ties = {symbol: dims.substitute(size, solved) for symbol, size in ties.items()}
     free = list(dict.fromkeys(atom for size in ties.values() for atom in _in_order(size)))
 
@@ -93,11 +97,32 @@ def _margins(condition: Size) -> list[Size] | None:
     return margins
 
 
+def _equal_pair(condition: Size) -> Ties | None:
+    """Two symbols as one, if the condition seems to want that, as a reshape of one batch by another's size does.
+
+    A wrong guess narrows the shapes that the module takes, but the condition is still checked.
+    """
+    if not isinstance(condition, Dim) or _margins(condition) is not None or len(condition.symbols) > MAX_PAIRED:
+        return None
+    symbols = _in_order(condition)
+
+    def holds(start: int, tied: dict[Atom, Atom]) -> bool:
+        sizes = dict(zip(symbols, PRIMES[start:]))
+        return bool(dims.evaluate(condition, sizes | {a: sizes[b] for a, b in tied.items()}))
+
+    if any(holds(start, {}) for start in range(3)):
+        return None
+    for b, a in combinations(symbols, 2):
+        if all(holds(start, {a: b}) for start in range(3)):
+            return {a: b.dim}
+    return None
+
+
 def _solve(condition: Size) -> Ties | None:
     """A size for one symbol that makes the condition hold."""
     atom = condition.atom if isinstance(condition, Dim) else None
-    if atom is not None and atom.kind == "max":  # either will do, as when sizes are equal or one of them is 1
-        options = [ties for part in atom.args if (ties := _solve(part)) and 1 not in ties.values()]
+    if atom is not None and atom.kind == "max":  # either will do, as when sizes are equal, or one is 1 or 0
+        options = [ties for part in atom.args if (ties := _solve(part)) and {0, 1}.isdisjoint(ties.values())]
         return options[0] if options else None
     if atom is None or atom.kind != "zero" or not isinstance(difference := atom.args[0], Dim):
         return None
