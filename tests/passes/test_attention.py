@@ -51,6 +51,14 @@ def test_heads_merged_with_the_batch():
     assert steps(rewritten(body, *HEADS, MASK)) == "Attention Reshape"
 
 
+def test_heads_merged_with_the_batch_and_no_mask():
+    def body(b, q, k, v):
+        q, k, v = (b.reshape(x, (x.shape[0] * 2, *x.shape[2:])) for x in (q, k, v))
+        return b.softmax(q @ flip(b, k)) @ v
+
+    assert steps(rewritten(body, *HEADS)) == "Attention Reshape"
+
+
 def test_shares_that_are_read_elsewhere_are_computed_once():
     def body(b, q, k, v):
         shares = b.softmax(q @ flip(b, k))

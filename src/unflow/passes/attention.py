@@ -111,7 +111,8 @@ def attention(b: Rewriting, y: Value) -> Value | None:
         if biases or (source := _projected(v)) is None or _projected(q) is not source or _projected(k) is not source:
             return None
         biases = (Bias(b.select(masked.inputs[0], 0, masked.inputs[2]), 1.0, masked.shape),)
-    batch = (biases[0].added_to if biases else y.shape)[:-2]
+    has_merged_heads = v.rank == 3 and v.made_by(p.Reshape) and v.inputs[0].rank == 4 and _same_matrices(v, v.inputs[0])
+    batch = (biases[0].added_to if biases else v.inputs[0].shape if has_merged_heads else y.shape)[:-2]
     if len(batch) > 2 or q.shape[:-2] != k.shape[:-2] or any(bias.added_to[:-2] != batch for bias in biases):
         return None
     if q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:  # backends may rely on these being one size
