@@ -8,10 +8,11 @@ import socket
 import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import grpc
 import numpy as np
+import pytest
 from google.protobuf import text_format
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
@@ -147,6 +148,49 @@ def test_tls_and_the_token_guard_both_ports(saved, tmp_path):
         refusal = server.request("POST", "/v1/models/m:regress", {"examples": [{}]}, headers[-1], tls)
         assert b"method_name" in refusal.content
         assert "secret" not in server.text()
+
+
+@pytest.fixture
+def identities(tmp_path):
+    """The certificate and key of the server, of a client that it trusts, and of one that it does not."""
+    folders = [tmp_path / name for name in ("server", "friend", "stranger")]
+    for folder in folders:
+        folder.mkdir()
+    return [make_certificate(folder) for folder in folders]
+
+
+def grpc_code_for(server, authority, identity):
+    certificate, key = (path.read_bytes() for path in identity) if identity else (None, None)
+    credentials = grpc.ssl_channel_credentials(authority.read_bytes(), key, certificate)
+    with grpc.secure_channel(f"127.0.0.1:{server.grpc_port}", credentials) as channel:
+        return server.rpc_code("GetModelStatus", channel=channel, model_spec={"name": "m"})
+
+
+def test_client_certificates_guard_both_ports(saved, identities):
+    (certificate, key), friend, stranger = identities
+
+    def rest_status(identity):
+        tls = ssl.create_default_context(cafile=certificate)
+        if identity:
+            tls.load_cert_chain(*identity)
+        with suppress(OSError):
+            return server.request("GET", "/v1/models/m", tls=tls).status
+
+    guards = [f"--tls_cert={certificate}", f"--tls_key={key}", f"--tls_client_ca={friend[0]}"]
+    with Server(saved / "times2", "--model_name=m", *guards) as server:
+        assert [rest_status(identity) for identity in (friend, stranger, None)] == [200, None, None]
+        codes = [grpc_code_for(server, certificate, identity) for identity in (friend, stranger, None)]
+        assert codes == ["OK", "UNAVAILABLE", "UNAVAILABLE"]
+
+
+def test_an_ssl_config_guards_grpc(saved, identities, tmp_path):
+    (certificate, key), friend, stranger = identities
+    texts = {"server_cert": certificate.read_text(), "server_key": key.read_text(), "custom_ca": friend[0].read_text()}
+    (tmp_path / "ssl").write_text(text_format.MessageToString(kind("SSLConfig")(**texts, client_verify=True)))
+    with Server(saved / "times2", "--model_name=m", f"--ssl_config_file={tmp_path / 'ssl'}") as server:
+        codes = [grpc_code_for(server, certificate, identity) for identity in (friend, stranger, None)]
+        assert codes == ["OK", "UNAVAILABLE", "UNAVAILABLE"]
+        assert server.rpc_code("GetModelStatus", model_spec={"name": "m"}) == "UNAVAILABLE"
 
 
 def test_the_ports_open_once_there_is_a_model(publish, tmp_path):
