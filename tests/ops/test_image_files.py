@@ -1,5 +1,6 @@
 import io
 import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from PIL import Image
 
 from tests.oracle import case, ints, raw, strings, table
 from unflow.core.errors import LimitError, UnflowError
-from unflow.kernels import images, jpeg, png
+from unflow.kernels import images, png
 
 PIXELS = ints(21, 27, 4, dtype=np.uint8, high=256)
 DEEP = ints(5, 6, 4, dtype=np.uint16, high=65536)
@@ -26,6 +27,15 @@ def saved(image, format, **options):
 
 def exact(op, contents, **attrs):
     return case(op, contents=contents, **attrs)
+
+
+def with_transparency(depth, kind, transparency, palette=b""):
+    """One row of one channel, in a form that Pillow does not write."""
+    row = bytes([0b00011011, 0x12, 0x21, 0xEF])
+    head = struct.pack(">IIBB3x", len(row) * 8 // depth, 1, depth, kind)
+    chunks = {b"IHDR": head, b"PLTE": palette, b"tRNS": transparency, b"IDAT": zlib.compress(b"\0" + row)}
+    body = b"".join(png._chunk(name, content) for name, content in chunks.items() if content)
+    return strings(png.SIGNATURE + body + png._chunk(b"IEND", b""))
 
 
 JPEG, PNG = saved(picture(), "JPEG"), saved(picture(), "PNG")
@@ -67,6 +77,8 @@ test_png = table(
             *(saved(picture(mode), "PNG") for mode in ("1", "L", "LA", "P", "RGB", "RGBA")),
             saved(picture("RGB").convert("P"), "PNG", transparency=3),
             saved(picture(), "PNG", transparency=tuple(PIXELS[0, 0, :3].tolist())),
+            *(with_transparency(depth, 0, bytes([0, level])) for depth, level in ((1, 1), (2, 2), (4, 14), (8, 18))),
+            *(with_transparency(2, 3, alphas, bytes(range(12))) for alphas in (b"\xff\xff", b"\x80", b"\xff\0")),
             strings(PNG.item()[:33] + png._chunk(b"gAMA", struct.pack(">I", 45455)) + PNG.item()[33:]),
         ]
     ],
@@ -113,25 +125,28 @@ test_encoding = table(
 )
 
 
+def decode(data, kind):
+    options = {"formats": (kind,), "channels": 0, "dtype": np.uint8, "frames": "first"}
+    return images.decode(strings(data), **options, ratio=1, smooth=True, fast=True)
+
+
 def test_a_small_file_cannot_claim_a_huge_image():
     data = JPEG.item()
     at = data.index(b"\xff\xc0") + 5
     with pytest.raises(LimitError, match="pixels"):
-        jpeg.decode(data[:at] + struct.pack(">HH", 60000, 60000) + data[at + 4 :], 3)
+        decode(data[:at] + struct.pack(">HH", 60000, 60000) + data[at + 4 :], "JPEG")
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "GIF", "BMP", "WebP"])
 def test_a_damaged_file_gives_an_image_or_an_error_of_ours(kind):
     data = np.frombuffer(saved(picture(pixels=PIXELS[:9, :9]), kind).item(), np.uint8)
-    options = {"formats": (kind,), "channels": 0, "dtype": np.uint8, "frames": "first"}
     generator, refused = np.random.default_rng(0), 0
     for _ in range(150):
         damaged = data[: generator.integers(len(data) * 3)].copy()
         damaged[generator.integers(len(damaged) or 1, size=min(len(damaged), 3))] = generator.choice([0, 1, 17, 255])
         try:
-            pixels = images.decode(strings(damaged.tobytes()), **options, ratio=1, smooth=True, fast=True)
-            assert pixels.dtype == np.uint8
+            assert decode(damaged.tobytes(), kind).dtype == np.uint8
         except UnflowError:
             refused += 1
     assert refused > 10

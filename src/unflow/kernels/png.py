@@ -52,7 +52,7 @@ def _stored(data: bytes) -> tuple[Array, Any, dict[Any, Any]]:
     check_image_size(file.width, file.height)
     depth, kind, key = data[24], data[25], file.info.get("transparency")
     if kind == PALETTE:
-        return np.asarray(file.convert("RGB" if key is None else "RGBA")), None, file.info
+        return np.asarray(file.convert("RGBA" if file.has_transparency_data else "RGB")), None, file.info
     # Pillow keeps only the upper bytes of 16-bit colours, so the lower ones take a second reading.
     if depth == 16 and kind == COLOUR_TYPES[2]:
         pixels = read("RGBA").view(">u2").astype(np.uint16)
@@ -60,7 +60,9 @@ def _stored(data: bytes) -> tuple[Array, Any, dict[Any, Any]]:
         pixels = np.asarray(file).astype(np.uint16) << 8 | read(f"{file.mode};16L")
     else:
         pixels = np.atleast_3d(np.asarray(file.convert("L") if depth == 1 else file))
-    return pixels, key * (255 // (2**depth - 1)) if key and depth in (2, 4) else key, file.info
+    if key and depth < 8:  # spread to 8 bits a level keeps its low bits, so Pillow may have done it or not
+        key = key % 2**depth * (255 // (2**depth - 1))
+    return pixels, key, file.info
 
 
 def _grey(colours: Array, gamma: float) -> Array:
