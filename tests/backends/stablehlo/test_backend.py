@@ -12,6 +12,10 @@ from unflow.ir import primitives as p
 ODD = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 2.5, -np.nan, -1.5], np.float32)
 TAKEN = {
     "a quotient that is whole": case(lambda x: tf.floor(x / 49.0), np.arange(9, dtype=np.float32) * 49),
+    "a product and a sum before a comparison": case(
+        lambda x, y, z: tf.equal(x * y + z, 0), floats(99), floats(99, seed=1), -floats(99) * floats(99, seed=1)
+    ),
+    "two constants before rounding": case(lambda x: tf.floor(x + 2.0**23 - 2.0**23), floats(99, low=0)),
     "a power beyond 63": case(tf.pow, np.array([1, -1, 3], np.int64), np.array([64, 65, 39], np.int64)),
     "a sum past 2**53": case(tf.reduce_sum, np.array([2**53, 1, 2**53], np.int64)),
     "rounding to bfloat16": case(lambda x: tf.cast(tf.cast(x, tf.bfloat16), tf.float32), floats(5)),

@@ -23,6 +23,11 @@ def true_quotient(x: Any, y: Any) -> Any:
     return lax.div(x, lax.optimization_barrier(y))
 
 
+def settled(x: Any) -> Any:
+    """Rounded on its own. XLA would fuse a product with a sum, or regroup constants, but not across a choice."""
+    return lax.select(jnp.isnan(x), jnp.full_like(x, np.nan), x)
+
+
 def _floordiv(x: Any, y: Any) -> Any:
     return jnp.floor_divide(x, y) if dtypes.is_integer(x.dtype) else lax.floor(true_quotient(x, y))
 

@@ -178,6 +178,8 @@ class Tracer:
             return operands[0]
         if op == "div" and is_float and node.output in self.rounded:
             return elementwise.true_quotient(*operands)
+        if op in ("add", "sub", "mul") and is_float and node.output in self.rounded:
+            return elementwise.settled(elementwise.FUNCTIONS[op](*operands))
         if op == "max" and is_float and last is not None and last.size == 1 and last.item() == 0:
             return jax.nn.relu(operands[0])  # whose gradient at zero is TensorFlow's
         return elementwise.FUNCTIONS[op](*operands)
