@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -29,7 +30,8 @@ from pathlib import Path
 import cases, engines
 engines.tf2onnx_convert(cases.load_case(Path(sys.argv[1])), Path(sys.argv[2]))
 """
-ROUNDS = 20
+SESSIONS = 5  # of each file, since where its memory happens to lie changes a session's speed by a few percent
+ROUNDS = 4
 BURST_SECONDS = 0.2
 PAUSE_SECONDS = 0.1  # for the other session's threads to stop spinning
 
@@ -59,11 +61,12 @@ def loads(path: Path, case: Case) -> bool:
     return True
 
 
-def latencies(calls: list[Callable[[], object]]) -> list[float]:
-    """Medians. The calls take turns, so that a busy spell of the machine slows them alike."""
-    samples: list[list[float]] = [[] for _ in calls]
-    for _ in range(ROUNDS):
-        for call, times in zip(calls, samples):
+def latencies(case: Case, paths: list[Path]) -> list[float]:
+    """Medians. The files take turns, so that a busy spell of the machine slows them alike."""
+    samples: list[list[float]] = [[] for _ in paths]
+    for _ in range(SESSIONS):
+        calls = [partial(onnx_file(case, path), case.inputs) for path in paths]
+        for call, times in [*zip(calls, samples)] * ROUNDS:
             time.sleep(PAUSE_SECONDS)
             call()
             end = time.perf_counter() + BURST_SECONDS
@@ -84,10 +87,9 @@ def compare(model: Path, peers: Path, keep: Path) -> None:
     report(f"{model.name} convert", "s", their_time, our_time)
     for folder in folders:
         case = load_case(folder)
-        runners = [onnx_file(case, path) for path in (theirs, ours)]
-        if difference := mismatch(case, runners[1](case.inputs)):
+        if difference := mismatch(case, onnx_file(case, ours)(case.inputs)):
             sys.exit(f"{model.name}/{folder.name} is wrong: {difference}")
-        times = latencies([lambda run=run, case=case: run(case.inputs) for run in runners])
+        times = latencies(case, [theirs, ours])
         report(f"{model.name} {folder.name}", "ms", *(1000 * value for value in times))
 
 

@@ -143,9 +143,10 @@ class Emitter:
             return self.held[x]
         if dtypes.is_complex(x.dtype):
             return Pair(self.g.constant(x.const.real), self.g.constant(x.const.imag))
-        if x.const.size > 1024 and 0 in x.const.strides:
+        if x.const.size > 1024:
             few = x.const[tuple(slice(None if stride else 1) for stride in x.const.strides)]
-            return self.g.constant(few).expand(*x.const.shape)
+            if few.size < x.const.size:
+                return self.g.constant(few).expand(*x.const.shape)
         return self.g.constant(x.const)
 
     def __getitem__(self, x: Value) -> Tensor:
@@ -245,8 +246,14 @@ class Emitter:
         return self.size(size).reshape() if isinstance(size, Dim) else self.g.constant(size, INT64)
 
     def require(self, condition: Size, message: str) -> None:
-        if not dims.proved(condition):
-            self.g.check(self.size(condition).cast(dtypes.BOOL), message)
+        if dims.proved(condition):
+            return
+        terms = list(condition.terms) if isinstance(condition, Dim) else []
+        if len(terms) == 1 and all(atom.kind == "nonnegative" for atom in terms[0]):
+            for atom in terms[0]:
+                self.g.forbid(self.size(atom.args[0]) < 0, message)
+        else:
+            self.g.forbid(self.size(condition).equals(0), message)
 
     def symbol(self, atom: Atom) -> Tensor:
         value, axis = self._sources[atom]

@@ -188,11 +188,14 @@ class Graph:
             raise UnsupportedError(f"{op} needs opset {since}, not {self.opset}")
 
     def check(self, condition: Tensor, message: str) -> None:
-        """Fail unless all elements hold. ONNX has no assertion, so this reads out of range, at a node of that name."""
-        failed = (~condition).cast(INT32)
-        output = self.tensor(BOOL)
-        name = f"{self.label}check{output.name}: {message}"
-        self._add("Gather", [self.constant([True]).name, failed.name], [output], name, {}, checks=True)
+        self.forbid(~condition, message)
+
+    def forbid(self, condition: Tensor, message: str) -> None:
+        """Fail if any element holds. ONNX has no assertion, so this reads out of range, at a node of that name."""
+        if ("forbidden", condition.name) not in self.memo:
+            self.memo["forbidden", condition.name] = output = self.tensor(BOOL)
+            name = f"{self.label}check{output.name}: {message}"
+            self._add("Gather", [self.constant([True]).name, condition.cast(INT32).name], [output], name, {}, True)
 
     def name(self, x: Tensor, name: str | None = None) -> Tensor:
         output = self.tensor(x.dtype, name)
