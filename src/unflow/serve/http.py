@@ -48,10 +48,10 @@ class _Protocol(HttpToolsProtocol):
     _unfinished: tuple[Any, int] = (None, 0)  # a request whose head has not ended, and about how long it is
     _body_at: int | None = None  # where the parser stopped, at a request to change protocols
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         super().data_received(data)
         if self._body_at is not None:
-            self._decline_upgrade(data[self._body_at :])
+            self._decline_upgrade(bytes(data[self._body_at :]))
         elif self.cycle is None or self.cycle.scope is not self.scope:  # httptools has no limit of its own
             scope, size = self._unfinished
             self._unfinished = self.scope, len(data) + (size if scope is self.scope else 0)
@@ -89,7 +89,7 @@ class _Shortcutting(_Protocol):
         super().__init__(**options)
         self._shortcut = shortcut
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         self._is_first = len(data) <= _MAX_HELD
         super().data_received(data)
         if self._held is not None:
