@@ -71,7 +71,7 @@ class Frontend:
         graph = self._structured(fetches, (), inputs)
         program = self._lower(graph, inputs, state, fetches, observer)
         for _ in range(TYING_ROUNDS if request.tied else 0):
-            if not (ties := find_ties(program.function)):
+            if not (ties := find_ties(program.function, request.cautious)):
                 break
             inputs = {
                 tensor: type.with_sizes(tuple(dims.substitute(size, ties) for size in type.sizes))  # type: ignore[arg-type]

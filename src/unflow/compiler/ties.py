@@ -13,8 +13,14 @@ from unflow.ir.nodes import Function
 from unflow.ir.primitives import Require, While
 
 
-def find_ties(function: Function) -> dict[Atom, Size]:
-    """What some of the parameters' symbols should be replaced with."""
+def find_ties(function: Function, cautious: bool = False) -> dict[Atom, Size]:
+    """What some of the parameters' symbols should be replaced with.
+
+    `cautious` ties sizes that might broadcast only if they are free and on the same axis, as batches are.
+    """
+    axes: dict[Size, int] = {
+        size: axis for x in function.parameters for axis, size in enumerate(x.type.sizes) if isinstance(size, Dim)
+    }
     leaders: dict[Size, Size] = {}
 
     def leader(size: Size) -> Size:
@@ -31,8 +37,12 @@ def find_ties(function: Function) -> dict[Atom, Size]:
 
     for node in function.walk():
         if isinstance(node.primitive, Require):
-            sizes = {leader(size) for size in _meeting(node.primitive.condition)}
+            condition = node.primitive.condition
+            sizes = {leader(size) for size in _meeting(condition)}
             numbers = [size for size in sizes if isinstance(size, int)]
+            certain = len(sizes) == 2 and condition == dims.equal(*sizes)
+            if cautious and not certain and len({axes.get(size) for size in sizes}) > 1:
+                continue
             if len(sizes) > 1 and len(numbers) < 2 and dims.symbols_of(sizes) <= function.binds:
                 chosen = numbers[0] if numbers else min(dims.symbols_of(sizes), key=lambda atom: atom.serial).dim
                 leaders.update((size, chosen) for size in sizes if size != chosen)

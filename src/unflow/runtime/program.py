@@ -18,6 +18,7 @@ class Request(NamedTuple):
     inputs: tuple[tuple[str, Pattern | None], ...]  # the tensors that are fed, by their names in the graph
     state: tuple[tuple[str, str, tuple[int, ...]], ...] = ()  # the slot, dtype and shape of what calls have written
     tied: bool = True  # take sizes that meet in the graph to be equal, and state to keep its shape
+    cautious: bool = False  # tie less, for a file, which has no other program to fall back on
 
 
 class Program(NamedTuple):

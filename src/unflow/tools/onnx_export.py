@@ -168,22 +168,13 @@ def _is_settled(function: Function) -> bool:
 
 def _lowered(frontend: Frontend, request: Request) -> Program:
     """With free sizes for the state, if a call changes them."""
-    program = frontend.lower(request)
-    if _ties_unlike_axes(program.function):
-        program = frontend.lower(request := request._replace(tied=False))
+    program = frontend.lower(request._replace(cautious=True))
     before = dict(zip(program.reads, program.function.parameters[len(request.inputs) :]))
     after = zip(program.writes[::-1], program.function.results[::-1])
     if all(before.get(slot, value).type == value.type for slot, value in after):
         return program
     state = tuple((slot, dtypes.name_of(value.dtype), value.shape) for slot, value in program.initial.items())
     return frontend.lower(request._replace(state=state, tied=False))
-
-
-def _ties_unlike_axes(function: Function) -> bool:
-    """Two batch axes that meet are meant to be equal. Other axes that meet are as likely meant to broadcast."""
-    places = {(size, axis) for x in function.parameters for axis, size in enumerate(x.shape)}
-    symbolic = [size for size, _ in places if not isinstance(size, int)]
-    return len(symbolic) > len(set(symbolic))
 
 
 def _write(model: Model, path: Path) -> None:

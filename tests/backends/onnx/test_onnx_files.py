@@ -217,6 +217,17 @@ def test_sizes_that_share_a_name_are_compared(export):
         file({"Placeholder:0": floats(2, 3), "Placeholder_1:0": floats(1, 1)})
 
 
+def test_a_free_size_that_only_broadcasts_stays_free(export):
+    file, _ = export(lambda x, scale: x * floats(4, 3) + scale, floats(1, 3), floats(1, 1), free=2)
+    assert [spec.shape for spec in file.inputs.values()] == [(None, None), (None, None)]
+
+
+def test_sizes_that_must_be_equal_share_a_name_on_any_axis(export):
+    file, _ = export(tf.matmul, floats(2, 3), floats(3, 4), free=2)
+    (_, inner), (other, _) = (port.shape for port in file.session.get_inputs())
+    assert inner == other
+
+
 def test_large_weights_go_beside_the_model(export, tmp_path, monkeypatch):
     monkeypatch.setattr(onnx_export, "EMBEDDED_BYTES", 1000)
     export(lambda x: tf.tanh(x @ floats(40, 50)) @ floats(50, 40), floats(2, 40), tolerance=1e-4)
