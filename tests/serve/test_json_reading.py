@@ -10,7 +10,7 @@ from unflow.core.errors import InvalidArgumentError
 from unflow.data.tensor_json import parse, request_feeds
 from unflow.serve.json_reading import parse_object
 
-PADDING = " " * 20_000  # makes any body large enough for the fast path
+PADDING = " " * 80_000  # makes any body large enough for the fast path
 
 
 def outcome(reader, text, dtype):

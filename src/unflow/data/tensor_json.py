@@ -6,7 +6,9 @@ import base64
 import json
 import struct
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import chain
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -71,10 +73,11 @@ def _row_columns(rows: Any, inputs: Mapping[str, TensorSpec]) -> dict[str, Any]:
     names = rows[0].keys()
     if not {name for name, spec in inputs.items() if not spec.optional} <= names <= inputs.keys():
         raise InvalidArgumentError(f"an instance has the keys {sorted(names)}, but the inputs are {sorted(inputs)}")
-    for index, row in enumerate(rows):
-        if type(row) is not dict or row.keys() != names:
-            raise InvalidArgumentError(f"instance {index} is not an object with the keys {sorted(names)}")
-    return {name: [row[name] for row in rows] for name in names}
+    if set(map(type, rows)) == {dict} and set(map(len, rows)) == {len(names)}:
+        with suppress(KeyError):
+            return {name: list(map(itemgetter(name), rows)) for name in names}
+    index = next(index for index, row in enumerate(rows) if type(row) is not dict or row.keys() != names)
+    raise InvalidArgumentError(f"instance {index} is not an object with the keys {sorted(names)}")
 
 
 def _named_columns(columns: Any, inputs: Mapping[str, TensorSpec]) -> dict[str, Any]:
@@ -111,7 +114,7 @@ def to_array(value: Any, dtype: DType, name: str) -> Array:
         if not types <= {list, np.ndarray} or len(set(map(len, items))) > 1:
             raise _uneven(name, len(shape))
         shape.append(len(items[0]))
-        items = list(chain.from_iterable(map(_as_list, items)))
+        items = list(chain.from_iterable(map(_as_list, items) if np.ndarray in types else items))
         types = set(map(type, items))
     if len(shape) > MAX_RANK:
         raise InvalidArgumentError(f"input '{name}' is nested more than {MAX_RANK} lists deep")
@@ -121,6 +124,11 @@ def to_array(value: Any, dtype: DType, name: str) -> Array:
             struct.pack_into(f"={len(items)}f", array, 0, *items)
             return array
         except (OverflowError, struct.error):
+            pass
+    elif types == {str} and dtype.kind == "O":
+        try:
+            return np.fromiter(map(str.encode, items), dtype, len(items)).reshape(shape)
+        except UnicodeEncodeError:
             pass
     return _filled(items, types, shape, dtype, name)
 

@@ -17,7 +17,7 @@ from unflow.formats.schema import Message
 from unflow.serve.config import kind
 
 _LARGE = 4096  # bytes from which reading numbers straight into arrays pays
-_BYTES_A_VALUE = 256  # below this average, a body is made of too many small values for it to pay
+_BYTES_A_VALUE = 1024  # below this average, a body is made of too many small values for it to pay
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b'[]{},"\\'))
 _NUMBER_TYPES = {"i": np.int64, "u": np.uint64, "d": np.float64}
 
@@ -78,7 +78,7 @@ class _ArrayReader:
             shape.append(len(first))
             first = first[0] if shape[-1] else None
         if type(first) in (int, float) and len(shape) <= MAX_RANK:
-            numbers = _numbers(node)
+            numbers = _numbers(node, "d" if type(first) is float else "iud")
             if numbers.size != math.prod(shape):
                 raise ValueError("ragged")
             text = b""
@@ -86,6 +86,8 @@ class _ArrayReader:
                 text = b"[" + (text + b",") * (size - 1) + text + b"]"
             self.punctuation.append(text)
             return numbers.reshape(shape)
+        if math.prod(shape) * (1 + len(first) if isinstance(first, simdjson.Object) else 1) > self.budget:
+            raise ValueError("too many small values")  # known before the work is spent
         self.punctuation.append(b"[")
         items: list[Any] = []
         for item in node:
@@ -95,10 +97,10 @@ class _ArrayReader:
         return items
 
 
-def _numbers(node: Any) -> Any:
-    for code, dtype in _NUMBER_TYPES.items():
+def _numbers(node: Any, codes: str) -> Any:
+    for code in codes:
         with suppress(TypeError, ValueError):
-            return np.frombuffer(node.as_buffer(of_type=code), dtype)
+            return np.frombuffer(node.as_buffer(of_type=code), _NUMBER_TYPES[code])
     raise TypeError("not all numbers")
 
 
