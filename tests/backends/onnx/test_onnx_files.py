@@ -311,6 +311,8 @@ def test_a_quantized_model_has_the_qdq_form(tmp_path):
     np.savez(tmp_path / "data.npz", x=x)
     unflow.quantize(model, tmp_path / "small", calibration=tmp_path / "data.npz")
     unflow.convert(tmp_path / "small", tmp_path / "m.onnx", "onnx")
-    ops = Counter(node.op_type for node in onnx.load(tmp_path / "m.onnx").graph.node)
+    graph = onnx.load(tmp_path / "m.onnx").graph
+    ops = Counter(node.op_type for node in graph.node)
     assert (ops["QuantizeLinear"], ops["DequantizeLinear"]) == (2, 4)
+    assert onnx.TensorProto.INT8 not in {tensor.data_type for tensor in graph.initializer}  # it overflows on AVX2
     assert_same(OnnxFile(tmp_path / "m.onnx")({"x": x})["y"], unflow.load(tmp_path / "small")(x)["y"], 0.01, 0.01)

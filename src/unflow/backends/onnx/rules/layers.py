@@ -144,26 +144,30 @@ def recurrent(e: Emitter, node: Node, *inputs: Value) -> Any:
 
 @emits(p.QuantizedMatMul, p.QuantizedConv)
 def quantized_product(e: Emitter, node: Node, x: Value, weights: Value, scales: Value) -> Any:
-    """In the QDQ form, which rounds halves to even. The weights stay int8 in the file in any case."""
+    """In the QDQ form, which rounds halves to even. The weights keep their 8 bits in the file in any case."""
     if not e.exporting:
         raise UnsupportedError("ONNX rounds halves differently")
     g, made, rank = e.g, node.primitive, weights.rank
     grid: tuple[Any, ...] = made.grid  # type: ignore[attr-defined]
     is_conv = isinstance(made, p.QuantizedConv)
     order = channels_first(x.rank) if is_conv else tuple(range(x.rank))
-    levels = e.ordered(weights, (rank - 1, rank - 2, *range(rank - 2))) if is_conv else e[weights]
+    axes = (rank - 1, rank - 2, *range(rank - 2)) if is_conv else tuple(range(rank))
     if grid and Grid(*grid).count == 256:
         step, zero = np.float32(Grid(*grid).step), np.uint8(Grid(*grid).zero)
         whole = g.op("QuantizeLinear", e.ordered(x, order), step, zero, dtype=dtypes.UINT8)
         rounded = g.op("DequantizeLinear", whole, step, zero, dtype=FLOAT32)
-        zeros = np.zeros(int(scales.size), np.int8)
+        # With signed weights, ONNX Runtime's sums overflow on x86 processors that lack VNNI.
+        assert weights.const is not None
+        levels = g.constant(weights.const.transpose(axes).view(np.uint8) ^ np.uint8(128))
+        zeros = np.full(int(scales.size), 128, np.uint8)
         restored = g.op("DequantizeLinear", levels, e[scales], zeros, dtype=FLOAT32, axis=0 if is_conv else 1)
     else:
         rounding = p.FakeQuantize(grid, 0 if grid else x.rank - 1 if is_conv else 1)
         stand_in = Value(x.builder, x.type)
         e.hold(stand_in, e.composed(rounding.decompose, x))
         rounded = e.ordered(stand_in, order)
-        restored = levels.cast(FLOAT32) * (e[scales].unsqueeze(*range(1, rank)) if is_conv else e[scales])
+        factors = e[scales].unsqueeze(*range(1, rank)) if is_conv else e[scales]
+        restored = e.ordered(weights, axes).cast(FLOAT32) * factors
     if isinstance(made, p.QuantizedConv):
         return convolve(e, made.conv, [(rounded, restored)], x.shape[1:-1], weights.shape[:-2], node.output)
     return g.op("MatMul", rounded, restored)
