@@ -5,8 +5,6 @@
 PYTHON has tf2onnx. It takes up to a minute a model, so its file and its time stay in FOLDER and are used again.
 """
 
-from __future__ import annotations
-
 import argparse
 import json
 import statistics

@@ -4,8 +4,6 @@
 python held_out.py FOLDER SEED [NAME ...]
 """
 
-from __future__ import annotations
-
 import sys
 from pathlib import Path
 

@@ -3,8 +3,6 @@
 python benchmarks/inspect_speed.py ZOO [MODEL...] [--saved-model-cli PATH]
 """
 
-from __future__ import annotations
-
 import argparse
 import subprocess
 import sys

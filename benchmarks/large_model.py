@@ -5,8 +5,6 @@
 It needs TensorFlow, 8 GB of memory and 5 GB of temporary disk space.
 """
 
-from __future__ import annotations
-
 import argparse
 import os
 import sys

@@ -5,8 +5,6 @@
 The models take `ids` and `mask`. The sentences come one to a line. It needs the `tokenizers` package.
 """
 
-from __future__ import annotations
-
 import sys
 from pathlib import Path
 

@@ -7,8 +7,6 @@ Models with images are quantized statically, on the case's inputs, and the other
 `--peers` is a Python that has onnx and onnxruntime.
 """
 
-from __future__ import annotations
-
 import argparse
 import json
 import os

@@ -4,8 +4,6 @@
 python report.py RESULTS.json [CHART.svg]
 """
 
-from __future__ import annotations
-
 import json
 import math
 import sys

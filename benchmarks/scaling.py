@@ -4,8 +4,6 @@
 python scaling.py [NODES ...]
 """
 
-from __future__ import annotations
-
 import os
 import resource
 import subprocess

@@ -5,8 +5,6 @@
 The model takes named columns of floats and strings. PYTHON has pandas and TensorFlow; by default it is this one.
 """
 
-from __future__ import annotations
-
 import argparse
 import os
 import subprocess

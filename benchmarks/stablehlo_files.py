@@ -8,8 +8,6 @@ refused because it has strings, or a shape that depends on the data, is out of s
 wrong and the share of the others that pass reaches --at-least. The files run on JAX's default device.
 """
 
-from __future__ import annotations
-
 import argparse
 import sys
 import tempfile

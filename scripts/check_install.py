@@ -3,8 +3,6 @@
 python scripts/check_install.py [--python PYTHON] [wheel] [sdist] [git] [EXTRA]...
 """
 
-from __future__ import annotations
-
 import argparse
 import shutil
 import subprocess

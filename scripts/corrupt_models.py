@@ -5,8 +5,6 @@
 Each case runs in a process of its own, under a cap on memory and time. Its seed reproduces it.
 """
 
-from __future__ import annotations
-
 import argparse
 import os
 import random

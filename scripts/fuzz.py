@@ -4,8 +4,6 @@ pip install atheris
 python scripts/fuzz.py table|tfrecord|example|request|csv|json|npy -max_total_time=60
 """
 
-from __future__ import annotations
-
 import io
 import logging
 import struct

@@ -146,7 +146,7 @@ class Traced:
                 with tf.Graph().as_default() as self.graph:
                     self._build(row, MODES.get(mode, mode))
                 return
-            except (ValueError, TypeError):
+            except ValueError, TypeError:
                 if mode == modes[-1]:
                     raise
 

@@ -4,8 +4,6 @@ pip install tensorflow scikit-learn
 python examples/wine/train.py
 """
 
-from __future__ import annotations
-
 import csv
 from pathlib import Path
 

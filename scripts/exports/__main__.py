@@ -6,8 +6,6 @@
 Each line names a subject that does not simply pass. The status is 1 if any is wrong or fails.
 """
 
-from __future__ import annotations
-
 import argparse
 import os
 import sys

@@ -1,7 +1,5 @@
 """The smallest model of each family in keras.applications, at its smallest input."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

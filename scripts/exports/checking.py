@@ -1,7 +1,5 @@
 """Exports one subject, and compares unflow's answers with TensorFlow's."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

@@ -3,8 +3,6 @@
 Arrays are fed. "*" stands for every required parameter without an entry, and "..." for further positional arguments.
 """
 
-from __future__ import annotations
-
 import io
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The public functions of TensorFlow's namespaces, called with examples that are chosen by parameter name."""
 
-from __future__ import annotations
-
 import inspect
 import re
 from collections.abc import Callable

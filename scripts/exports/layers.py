@@ -1,7 +1,5 @@
 """Every layer of Keras 2 and Keras 3, with small arguments."""
 
-from __future__ import annotations
-
 import inspect
 import re
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """A compiler and runtime for TensorFlow models that needs no TensorFlow."""
 
-from __future__ import annotations
-
 import importlib
 from typing import TYPE_CHECKING, Any
 

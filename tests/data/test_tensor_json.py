@@ -90,6 +90,9 @@ def test_several_inputs():
         '{"instances": [{"a": 1}]}',
         '{"instances": [{"a": 1, "b": "x", "d": 1}]}',
         '{"instances": [{"a": 1, "b": "x"}, {"a": [1], "b": "x"}]}',
+        '{"instances": [{"a": 1, "b": "x"}, {"a": 1, "c": true}]}',
+        '{"instances": [{"a": 1, "b": "x"}, {"a": 1, "b": "x", "c": true}]}',
+        '{"instances": [{"a": 1, "b": "x"}, [1, "x"]]}',
         '{"inputs": [1]}',
         '{"inputs": {"a": 1}}',
     ):

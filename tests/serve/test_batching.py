@@ -1,4 +1,5 @@
 import asyncio
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -66,8 +67,13 @@ def test_a_full_queue_is_unavailable(model):
 
 def test_a_full_queue_is_unavailable_without_batching(model):
     async def main():
-        runner = Runner(model.signatures["total"], Executor(1, 2))
-        return await asyncio.gather(*(runner.run({"x": np.ones(2)}, None) for _ in range(4)), return_exceptions=True)
+        runner, all_sent = Runner(model.signatures["total"], Executor(1, 2)), threading.Event()
+        busy = asyncio.create_task(runner.executor.call(all_sent.wait))
+        answers = asyncio.gather(*(runner.run({"x": np.ones(2)}, None) for _ in range(4)), return_exceptions=True)
+        await asyncio.sleep(0)
+        all_sent.set()
+        await busy
+        return await answers
 
     assert [getattr(answer, "code", "OK") for answer in asyncio.run(main())] == ["OK", "OK", "OK", "UNAVAILABLE"]
 

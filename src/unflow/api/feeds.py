@@ -1,7 +1,5 @@
 """Turns what callers give into the arrays that a signature wants, or says what it wants."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any

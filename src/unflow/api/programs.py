@@ -1,7 +1,5 @@
 """Gets a model's signatures and programs: from this process, from the cache, or from the compiler."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple

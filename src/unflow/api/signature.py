@@ -1,7 +1,5 @@
 """One callable entry point of a model."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """A pandas or Arrow table as the feeds of a signature."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

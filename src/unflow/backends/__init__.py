@@ -1,7 +1,5 @@
 """What computes clusters of the IR. NumPy needs no backend: it is the host."""
 
-from __future__ import annotations
-
 import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence

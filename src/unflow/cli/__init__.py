@@ -1,7 +1,5 @@
 """The `unflow` command."""
 
-from __future__ import annotations
-
 import importlib
 import sys
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """`unflow bench`."""
 
-from __future__ import annotations
-
 import json
 import time
 from collections import defaultdict

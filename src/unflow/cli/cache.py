@@ -1,7 +1,5 @@
 """`unflow cache`: shows and prunes the compile cache."""
 
-from __future__ import annotations
-
 import json
 from datetime import datetime
 

@@ -1,7 +1,5 @@
 """`unflow check`."""
 
-from __future__ import annotations
-
 import importlib
 import json
 from functools import partial

@@ -1,7 +1,5 @@
 """`unflow k8s`: the server on Kubernetes."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
 from dataclasses import asdict

@@ -1,7 +1,5 @@
 """`unflow ops`."""
 
-from __future__ import annotations
-
 import json
 
 import click

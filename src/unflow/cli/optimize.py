@@ -1,7 +1,5 @@
 """`unflow optimize`."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 

@@ -1,7 +1,5 @@
 """The options that every command with a model shares."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, fields

@@ -1,7 +1,5 @@
 """Option types for sizes, durations and the like."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

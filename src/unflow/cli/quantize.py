@@ -1,7 +1,5 @@
 """`unflow quantize`."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import math

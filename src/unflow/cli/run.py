@@ -1,7 +1,5 @@
 """`unflow run`: score files."""
 
-from __future__ import annotations
-
 import codecs
 import math
 import sys

@@ -1,7 +1,5 @@
 """`unflow serve`, with the flags of `tensorflow_model_server`."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Callable

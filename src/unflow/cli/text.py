@@ -1,7 +1,5 @@
 """Plain-text layout for reports."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """Lowers a model's signatures to IR, on top of the state that its checkpoint and init ops set up."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The compiler, in order."""
 
-from __future__ import annotations
-
 import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """The signatures that callers see: the model's own, or one made of the tensors that they name."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from unflow.core.dtypes import DType

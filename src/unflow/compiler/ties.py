@@ -3,8 +3,6 @@
 Compiling for that case removes broadcasts and checks. A call that breaks a tie gets a program without ties.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from unflow.ir import dims

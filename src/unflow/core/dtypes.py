@@ -1,13 +1,11 @@
 """Element types. Everything below the graph speaks NumPy dtypes."""
 
-from __future__ import annotations
-
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
-DType: TypeAlias = "np.dtype[Any]"
+type Array = np.ndarray[Any, np.dtype[Any]]
+type DType = np.dtype[Any]
 
 BOOL: DType = np.dtype(np.bool_)
 INT8: DType = np.dtype(np.int8)

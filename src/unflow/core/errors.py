@@ -1,7 +1,5 @@
 """Every failure that a model or an input can cause."""
 
-from __future__ import annotations
-
 from typing import Self
 
 

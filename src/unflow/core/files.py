@@ -1,7 +1,5 @@
 """Writes that either finish or leave the target as it was."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import tempfile

@@ -1,7 +1,5 @@
 """The limits that keep a hostile or damaged model from exhausting the machine."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Sequence

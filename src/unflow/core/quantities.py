@@ -1,7 +1,5 @@
 """Sizes and durations, written as Kubernetes writes them."""
 
-from __future__ import annotations
-
 import re
 
 from unflow.core.errors import InvalidArgumentError

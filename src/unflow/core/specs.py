@@ -1,7 +1,5 @@
 """What a signature takes and gives."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from unflow.core import dtypes

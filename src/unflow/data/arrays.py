@@ -1,7 +1,5 @@
 """`.npy` and `.npz` files. Small ones go to the model in one call, and large ones are read a slice at a time."""
 
-from __future__ import annotations
-
 import math
 import tokenize
 import zipfile

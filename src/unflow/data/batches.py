@@ -1,7 +1,5 @@
 """Turns files into the feeds of a signature."""
 
-from __future__ import annotations
-
 import math
 import os
 import sys

@@ -1,7 +1,5 @@
 """Gives a column the type and the shape that a field wants."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

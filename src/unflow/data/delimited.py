@@ -1,7 +1,5 @@
 """CSV and TSV, as spreadsheets and people save them."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

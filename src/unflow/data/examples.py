@@ -1,7 +1,5 @@
 """tf.Example: the features that a model parses, rows written as records, and records read as rows."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """Finds the separator and the header row among the first lines of a CSV file."""
 
-from __future__ import annotations
-
 import csv
 from collections import Counter
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """JSON and JSON Lines: rows, columns, and the request bodies of TensorFlow Serving."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from itertools import chain
@@ -65,7 +63,7 @@ def _decode(text: str, name: str, line: int = 1) -> Any:
             cause = " (a comma too many?)"
         where = f"line {line + text.rstrip().count(chr(10), 0, error.pos)}, column {error.colno}"
         raise InvalidArgumentError(f"{name}, {where} is not valid JSON: {error.msg}{cause}") from None
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise LimitError(f"{name}, line {line}: the JSON is nested too deeply, or a number is too long") from None
 
 

@@ -1,7 +1,5 @@
 """Which columns feed which field."""
 
-from __future__ import annotations
-
 import logging
 import re
 from collections.abc import Sequence

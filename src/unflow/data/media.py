@@ -1,7 +1,5 @@
 """Folders of images and WAV files: each file is a row."""
 
-from __future__ import annotations
-
 import logging
 import os
 import wave

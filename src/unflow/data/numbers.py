@@ -1,7 +1,5 @@
 """Numbers as people type them and spreadsheets save them."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Calls a signature on batches, and gives each row its results."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any

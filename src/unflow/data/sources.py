@@ -1,7 +1,5 @@
 """Opens a file, a folder or standard input, and picks the reader for it."""
 
-from __future__ import annotations
-
 import gzip
 import io
 import os

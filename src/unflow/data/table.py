@@ -1,11 +1,9 @@
 """What readers hand over, and what they are told."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Literal
 
 from unflow.core import dtypes
 from unflow.core.dtypes import Array, DType
@@ -18,10 +16,10 @@ if TYPE_CHECKING:
 VALUE = "value"  # the column of a source that has no names: an array, lines, records, images
 TABLE_BYTES = 16 << 20
 
-Shape: TypeAlias = "tuple[int | None, ...] | None"
+type Shape = tuple[int | None, ...] | None
 # rows: each stands alone. slice: part of an array that is too large for one call. whole: tensors, for one call.
 # single: one row, for a signature that has no batch axis.
-Layout: TypeAlias = Literal["rows", "slice", "whole", "single"]
+type Layout = Literal["rows", "slice", "whole", "single"]
 
 
 @dataclass(frozen=True)
@@ -92,9 +90,9 @@ class Request:
         mapped = [column for columns in self.options.mapping.values() for column in columns]
         return [*(field.name for field in (*self.inputs, *self.features)), *mapped, *self.options.keep]
 
-    def chunks(self, items: Iterable[_Item]) -> Iterator[list[_Item]]:
+    def chunks[Item: Sized](self, items: Iterable[Item]) -> Iterator[list[Item]]:
         """Lines or records, a table's worth at a time."""
-        chunk: list[_Item] = []
+        chunk: list[Item] = []
         size, limit = 0, TABLE_BYTES if self.options.batch_size is None else math.inf
         for item in items:
             chunk.append(item)
@@ -104,9 +102,6 @@ class Request:
                 chunk, size = [], 0
         if chunk:
             yield chunk
-
-
-_Item = TypeVar("_Item", bound=Sized)
 
 
 @dataclass

@@ -1,7 +1,5 @@
 """Tensors in the JSON of TensorFlow Serving's REST API: the signature gives the dtype, the nesting gives the shape."""
 
-from __future__ import annotations
-
 import base64
 import json
 import struct
@@ -123,7 +121,7 @@ def to_array(value: Any, dtype: DType, name: str) -> Array:
         try:
             struct.pack_into(f"={len(items)}f", array, 0, *items)
             return array
-        except (OverflowError, struct.error):
+        except OverflowError, struct.error:
             pass
     elif types == {str} and dtype.kind == "O":
         try:
@@ -145,7 +143,7 @@ def _filled(items: list[Any], types: set[type], shape: list[int], dtype: DType, 
         items = [to_bytes(item) for item in items]
     try:
         return np.fromiter(items, dtype, len(items)).reshape(shape)
-    except (OverflowError, TypeError):
+    except OverflowError, TypeError:
         raise _out_of_range(name, dtype) from None
 
 

@@ -1,7 +1,5 @@
 """Results as JSON Lines, CSV, Parquet or `.npz`, written as they come."""
 
-from __future__ import annotations
-
 import csv
 import io
 import json

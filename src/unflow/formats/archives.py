@@ -1,7 +1,5 @@
 """Models in `.tar.gz` and `.zip` files, as model hubs give them out."""
 
-from __future__ import annotations
-
 import atexit
 import lzma
 import os

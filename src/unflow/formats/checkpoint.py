@@ -1,7 +1,5 @@
 """TensorFlow's checkpoints: an index of names, and shards that hold the tensors' bytes."""
 
-from __future__ import annotations
-
 import math
 import mmap
 import os

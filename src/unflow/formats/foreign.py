@@ -1,7 +1,5 @@
 """Names the files that people take for a SavedModel, with the step that gives one."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from unflow.core.errors import InvalidModelError

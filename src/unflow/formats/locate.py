@@ -1,7 +1,5 @@
 """Which files make up a model. Every cached start runs this, so it imports next to nothing."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import Literal, NamedTuple

@@ -1,7 +1,5 @@
 """Reading and writing protocol buffers, in binary and in text."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 from typing import Any

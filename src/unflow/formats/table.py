@@ -1,7 +1,5 @@
 """LevelDB's sorted table, the container of a checkpoint's index."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterator, Mapping
 

@@ -1,7 +1,5 @@
 """pandas and Arrow tables as NumPy columns, and the way that column names are compared."""
 
-from __future__ import annotations
-
 import re
 import sys
 import unicodedata

@@ -1,11 +1,8 @@
 """TensorFlow's element types, shapes and tensor values, to and from NumPy's."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import cache
-from typing import TypeAlias
 
 import numpy as np
 
@@ -15,7 +12,7 @@ from unflow.core.errors import InvalidArgumentError, InvalidModelError, LimitErr
 from unflow.formats import schema
 from unflow.formats.schema import Message
 
-Shape: TypeAlias = "tuple[int | None, ...] | None"
+type Shape = tuple[int | None, ...] | None
 
 REF_OFFSET = 100
 # TensorFlow's names, in the order of the DataType enum, which starts at 1.

@@ -1,7 +1,5 @@
 """TFRecord files: each record is a length, its checksum, the data and their checksum."""
 
-from __future__ import annotations
-
 import gzip
 import struct
 import zlib

@@ -1,7 +1,5 @@
 """Attribute values, between AttrValue messages and plain Python."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -86,7 +84,7 @@ def encode(value: Any, kind: str | None = None) -> Message:
             element = kind[5:-1]
             return schema.AttrValue(list={FIELDS[element]: [_ENCODERS[element](item) for item in value]})
         return schema.AttrValue(**{FIELDS[kind]: _ENCODERS[kind](value)})
-    except (TypeError, ValueError, KeyError):
+    except TypeError, ValueError, KeyError:
         raise InvalidArgumentError(f"{value!r} is not a value of kind {kind}") from None
 
 

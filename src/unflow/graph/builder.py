@@ -1,7 +1,5 @@
 """Building and editing graphs in Python."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any

@@ -2,15 +2,15 @@
 # ruff: noqa
 # fmt: off
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
 
 from unflow.graph import FunctionRef, Library, Tensor
 
-In: TypeAlias = Tensor | ArrayLike
-ShapeLike: TypeAlias = Sequence[int | None] | None
-After: TypeAlias = Iterable[Tensor | str]
+type In = Tensor | ArrayLike
+type ShapeLike = Sequence[int | None] | None
+type After = Iterable[Tensor | str]
 
 def python_name(name: str) -> str: ...
 def stub_text(ops: Iterable[str] | None = None) -> str: ...

@@ -1,7 +1,5 @@
 """A graph: named nodes, and a library of functions."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 
 from unflow.formats import schema

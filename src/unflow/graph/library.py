@@ -1,7 +1,5 @@
 """Functions, and the library that holds a graph's."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any

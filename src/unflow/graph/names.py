@@ -1,7 +1,5 @@
 """Unused names for new nodes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 

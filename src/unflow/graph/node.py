@@ -1,7 +1,5 @@
 """Nodes, and the names of the tensors between them."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 

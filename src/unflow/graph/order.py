@@ -1,7 +1,5 @@
 """Which nodes a result depends on, and an order to run them in."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterable, Mapping
 
 from unflow.core.errors import InvalidModelError

@@ -1,7 +1,5 @@
 """The signatures of TensorFlow's ops, from the table that `scripts/generate_registry.py` writes, and of custom ones."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path

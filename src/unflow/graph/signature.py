@@ -1,7 +1,5 @@
 """What an op or a function takes and gives."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NamedTuple

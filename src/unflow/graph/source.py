@@ -1,7 +1,5 @@
 """A model as its files give it: the graph, its signatures, and what must happen before the first call."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The spec strings of TensorFlow's `REGISTER_OP`, such as `values: N * T` and `N: int >= 1 = 2`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Functions whose types and lengths are attributes, given by each caller."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

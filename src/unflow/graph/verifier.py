@@ -1,7 +1,5 @@
 """Every structural fault of a graph, found in one pass."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial

@@ -1,9 +1,7 @@
 """The vocabulary that lowerings and rewrites are written in."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +17,8 @@ from unflow.ir.primitives.control import KERNEL_PACKAGE
 from unflow.ir.symbolic import elements
 from unflow.ir.types import TensorType, Type
 
-Operand: TypeAlias = "Value | Dim | complex | bytes | Array | np.generic"
-Result: TypeAlias = "Type | tuple[DType, Sequence[Size | None] | None]"
+type Operand = Value | Dim | complex | bytes | Array | np.generic
+type Result = Type | tuple[DType, Sequence[Size | None] | None]
 
 
 class Builder(Emitter):

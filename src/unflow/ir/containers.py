@@ -1,7 +1,5 @@
 """The types of lists and optionals. None among the sizes of what they hold means that it varies."""
 
-from __future__ import annotations
-
 from typing import Any, Self
 
 from unflow.core import dtypes

@@ -3,18 +3,16 @@
 Whatever can be decided comes back as a plain `int`, so static shapes never meet this module's classes.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 from weakref import WeakValueDictionary
 
-Size: TypeAlias = "int | Dim"
-Shape: TypeAlias = "tuple[Size, ...]"
-Monomial: TypeAlias = "tuple[Atom, ...]"
+type Size = int | Dim
+type Shape = tuple[Size, ...]
+type Monomial = tuple[Atom, ...]
 
 _serials = itertools.count()
 _by_serial = operator.attrgetter("serial")

@@ -1,7 +1,5 @@
 """The only place where nodes are made. It infers, checks, folds and shares as it goes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -126,7 +124,7 @@ class Emitter:
                 return ()
             if not node.defines:
                 return self._make(node.primitive, tuple(inputs), tuple(regions), types)
-        except (InvalidArgumentError, IndexError):
+        except InvalidArgumentError, IndexError:
             pass  # the node may be in a branch, so only a run that gets there fails
         return self.append(Node(node.primitive, tuple(inputs), tuple(regions), self.origin), types, node.defines)
 

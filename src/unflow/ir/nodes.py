@@ -1,9 +1,7 @@
 """Values, nodes and functions. Only the builder creates them, and nothing changes them afterwards."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from unflow.core.dtypes import Array, DType
 from unflow.core.errors import InvalidArgumentError
@@ -14,8 +12,6 @@ from unflow.ir.types import TensorType, Type
 
 if TYPE_CHECKING:
     from unflow.ir.builder import Builder, Operand
-
-P = TypeVar("P", bound=Primitive)
 
 
 class Origin(NamedTuple):
@@ -78,7 +74,7 @@ class Value:
     def is_ranked(self) -> bool:
         return isinstance(self.type, TensorType) and self.type.known_shape is not None
 
-    def made_by(self, kind: type[P]) -> P | None:
+    def made_by[P: Primitive](self, kind: type[P]) -> P | None:
         """The primitive that computes this value, if it is of that kind."""
         return self.node.primitive if self.node is not None and isinstance(self.node.primitive, kind) else None
 
@@ -134,7 +130,7 @@ class Node:
     def output(self) -> Value:
         return self.outputs[0]
 
-    def typed(self, kind: type[P]) -> P:
+    def typed[P: Primitive](self, kind: type[P]) -> P:
         """The primitive, which the caller knows to be of that kind."""
         assert isinstance(self.primitive, kind)
         return self.primitive

@@ -1,9 +1,7 @@
 """What a primitive is: attributes, a type rule and a meaning on NumPy arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform, get_origin
 
 from unflow.ir.dims import Atom, Dim, Size
 from unflow.ir.types import Type
@@ -28,7 +26,7 @@ class Primitive:
     if not TYPE_CHECKING:
 
         def __init_subclass__(cls):
-            cls.fields += tuple(name for name, kind in cls.__annotations__.items() if "ClassVar" not in kind)
+            cls.fields += tuple(name for name, kind in cls.__annotations__.items() if get_origin(kind) is not ClassVar)
             PRIMITIVES[cls.__name__] = cls
 
         def __init__(self, *args, **named):

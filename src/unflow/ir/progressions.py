@@ -1,7 +1,5 @@
 """Recognizes integers that step evenly: along a vector, or from one round of a loop to the next."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The frame of every pass: read one function and build another, in linear time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from unflow.ir.builder import Builder

@@ -1,7 +1,5 @@
 """Where the pixels of a resized image come from. Coordinates are float32, as in TensorFlow, since they get rounded."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from unflow.core import dtypes

@@ -1,7 +1,5 @@
 """Folds arithmetic on small tensors of sizes, so that shape computations vanish."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The readable form of a function."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The types of IR values."""
 
-from __future__ import annotations
-
 from typing import Any, Self
 
 from unflow.core import dtypes

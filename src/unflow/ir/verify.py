@@ -1,7 +1,5 @@
 """Checks that a function is well formed. A fault here is a bug in unflow, not in the model."""
 
-from __future__ import annotations
-
 from unflow.ir.dims import Atom, symbols_of
 from unflow.ir.nodes import Function, Node, Value
 from unflow.ir.types import Type

@@ -1,7 +1,5 @@
 """The arithmetic of sliding windows, and the composites that are built on it. Images are channels-last."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 

@@ -1,7 +1,5 @@
 """Copies what a post-mortem needs out of a cluster, one folder a node, and carries on past failures."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor

@@ -1,16 +1,14 @@
 """Reads a cluster through kubectl, which knows every way of logging in to one."""
 
-from __future__ import annotations
-
 import json
 import re
 import subprocess
 from dataclasses import dataclass
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 from unflow.core.errors import InvalidArgumentError, UnflowError
 
-Object: TypeAlias = dict[str, Any]
+type Object = dict[str, Any]
 
 _TIMEOUT_SECONDS = 60
 

@@ -1,7 +1,5 @@
 """The objects that run the server on a cluster."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from typing import Any

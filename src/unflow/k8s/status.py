@@ -1,7 +1,5 @@
 """How a Deployment is doing, and why its pods are not running."""
 
-from __future__ import annotations
-
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 

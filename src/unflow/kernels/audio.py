@@ -1,7 +1,5 @@
 """WAV files, and the mel filter bank of Mfcc."""
 
-from __future__ import annotations
-
 import io
 import struct
 import wave

@@ -1,7 +1,5 @@
 """Bessel functions of order 0 and 1: a power series near zero, and an asymptotic one far from it."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Non-maximum suppression and box drawing. A box is two opposite corners: y, x, y, x."""
 
-from __future__ import annotations
-
 import heapq
 from collections import Counter
 from collections.abc import Callable, Iterator

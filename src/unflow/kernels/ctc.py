@@ -1,7 +1,5 @@
 """Connectionist temporal classification. Scores are [time, batch, classes]; the blank is last unless named."""
 
-from __future__ import annotations
-
 import heapq
 import itertools
 import math

@@ -1,7 +1,5 @@
 """Strings that hold something else: CSV records, base64, raw numbers, and compressed data."""
 
-from __future__ import annotations
-
 import base64
 import re
 import zlib

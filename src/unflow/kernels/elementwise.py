@@ -1,7 +1,5 @@
 """The elementwise functions on NumPy arrays. Floats narrower than float32 arrive widened."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from functools import cache

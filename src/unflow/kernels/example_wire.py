@@ -4,8 +4,6 @@ As in TensorFlow, only the wanted features are decoded, a key is any bytes, and 
 allowed. A general protobuf parser differs in all three.
 """
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """Batches of tf.Example and tf.SequenceExample records as tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The random cuts of fractional pooling."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from unflow.core import dtypes

@@ -1,7 +1,5 @@
 """TensorFlow's hashes of strings, and crosses of features."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Callable, Sequence
 from functools import partial, reduce

@@ -1,7 +1,5 @@
 """Decodes an image by its content, whichever format the op is named for."""
 
-from __future__ import annotations
-
 import io
 import struct
 from collections.abc import Iterator

@@ -4,8 +4,6 @@ TensorFlow has libjpeg use its fast inverse DCT and smooth upsampling. Pillow of
 blocky upsampling, so subsampled files are decoded to their raw planes, which are smoothed and converted here.
 """
 
-from __future__ import annotations
-
 import io
 from collections.abc import Sequence
 from typing import TYPE_CHECKING

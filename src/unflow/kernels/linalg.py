@@ -1,7 +1,5 @@
 """Factorizations and solvers over the last two axes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

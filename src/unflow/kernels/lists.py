@@ -1,7 +1,5 @@
 """Lists and optionals at run time. A write gives a new list in constant time, and the old one stays valid."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 

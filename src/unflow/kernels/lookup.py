@@ -1,7 +1,5 @@
 """Hash tables. A table is a vector of distinct keys beside a tensor with a row for each."""
 
-from __future__ import annotations
-
 import weakref
 from itertools import repeat
 from typing import Any

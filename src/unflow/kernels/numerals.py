@@ -1,7 +1,5 @@
 """Numbers to and from text."""
 
-from __future__ import annotations
-
 import math
 import re
 from typing import Any

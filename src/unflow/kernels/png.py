@@ -1,7 +1,5 @@
 """PNG, with the conversions between depths and channel counts that TensorFlow asks of libpng."""
 
-from __future__ import annotations
-
 import io
 import struct
 import zlib

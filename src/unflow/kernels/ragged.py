@@ -1,7 +1,5 @@
 """Ragged tensors: flat values beside the splits of each level of rows."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

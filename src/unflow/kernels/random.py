@@ -3,8 +3,6 @@
 A generator is three uint64 words: the counter's low and high halves, and the key.
 """
 
-from __future__ import annotations
-
 import math
 import os
 

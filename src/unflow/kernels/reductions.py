@@ -1,7 +1,5 @@
 """Reductions that no primitive computes."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from unflow.core.dtypes import Array

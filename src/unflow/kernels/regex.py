@@ -1,7 +1,5 @@
 """Regular expressions, in RE2's syntax and in linear time."""
 
-from __future__ import annotations
-
 import re
 from functools import lru_cache
 from typing import Any

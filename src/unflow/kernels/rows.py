@@ -1,7 +1,5 @@
 """Rows of different lengths, which strings, sparse tensors and ragged tensors share."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any

@@ -1,7 +1,5 @@
 """Finding and grouping elements."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Tensors, sparse tensors and examples as protobuf messages."""
 
-from __future__ import annotations
-
 import numpy as np
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError

@@ -1,7 +1,5 @@
 """Sparse tensors whose last axis holds a set or a sequence."""
 
-from __future__ import annotations
-
 import math
 import operator
 from typing import Any

@@ -1,7 +1,5 @@
 """What can be asked of a tensor whose rank is unknown."""
 
-from __future__ import annotations
-
 from unflow.core.dtypes import Array
 
 

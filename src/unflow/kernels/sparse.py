@@ -1,7 +1,5 @@
 """Sparse tensors: a matrix of indices, a vector of values and the dense shape."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """The gamma family and other special functions, computed in float64."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Strings of bytes: case, splitting, joining and slicing."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from itertools import pairwise

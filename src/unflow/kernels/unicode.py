@@ -1,7 +1,5 @@
 """Text in Unicode's encodings, to and from code points."""
 
-from __future__ import annotations
-
 import codecs
 from functools import cache
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """Updates of a variable that no primitive covers."""
 
-from __future__ import annotations
-
 from unflow.core.dtypes import Array
 from unflow.kernels.elementwise import FUNCTIONS
 

@@ -1,7 +1,5 @@
 """Convolution and pooling over channels-last arrays, one filter tap at a time."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """The words of texts whose bytes are first mapped or deleted. Native code computes these in place of a longer chain."""
 
-from __future__ import annotations
-
 from unflow.core import dtypes
 from unflow.core.dtypes import Array
 from unflow.kernels import lookup, rows

@@ -1,11 +1,9 @@
 """Ops that users define: a signature, and then a composite of other ops or NumPy kernels."""
 
-from __future__ import annotations
-
 import inspect
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,13 +18,12 @@ from unflow.ir.types import TensorType
 from unflow.ops.lowering import Lowering, flattened, grouped, port_dtypes
 from unflow.ops.registry import Rule, as_text, rules
 
-F = TypeVar("F", bound=Callable[..., Any])
 Shapes = Sequence[Sequence[Any] | None]
 
 _serials = itertools.count()
 
 
-def composite(op: str) -> Callable[[F], F]:
+def composite[F: Callable[..., Any]](op: str) -> Callable[[F], F]:
     """Define an op by a function of a builder, the inputs and, as keywords, the attributes. It compiles everywhere."""
     rule = _rule(op)
 
@@ -37,7 +34,7 @@ def composite(op: str) -> Callable[[F], F]:
     return register
 
 
-def kernel(
+def kernel[F: Callable[..., Any]](
     op: str,
     *,
     device: str = "cpu",

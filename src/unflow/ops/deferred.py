@@ -1,7 +1,5 @@
 """Lowers a deferred node when it runs, with the rule that could not finish before."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any

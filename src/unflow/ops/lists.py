@@ -1,7 +1,5 @@
 """What TensorLists, TensorArrays and stacks share. None of it asks for a fact that only a run can tell."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from unflow.core import dtypes

@@ -1,10 +1,8 @@
 """Walks a graph, and has each node's rule build its IR."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from unflow.core import dtypes
 from unflow.core.dtypes import DType
@@ -23,7 +21,6 @@ from unflow.ops.registry import Rule, refusals, rules
 from unflow.ops.state import LOCAL, REFERENCE, State, Stored
 from unflow.runtime.interpreter import OPERAND_FAULTS
 
-T = TypeVar("T")
 NO_STATE = Stored({}, {})
 
 
@@ -168,7 +165,7 @@ class Lowering(Builder):
                 return candidate
         raise UnsupportedError(f"the model reads {text!r}, which is missing or is not among its own assets")
 
-    def opened(self, path: Path, reader: Callable[[Path], T]) -> T:
+    def opened[T](self, path: Path, reader: Callable[[Path], T]) -> T:
         """What `reader` makes of a file, made once however many nodes ask."""
         if (path, reader) not in self._opened:
             self._opened[path, reader] = reader(path)

@@ -4,8 +4,6 @@ TensorFlow has a scalar version of each conversion in float64 and a vector versi
 and each op uses a particular one.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Builds branches and loops. They carry the variables that they write, and their types widen until they fit."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from unflow.core import dtypes

@@ -1,17 +1,13 @@
 """Which function lowers each op."""
 
-from __future__ import annotations
-
 import importlib
 import pkgutil
 from collections.abc import Callable, Collection, Mapping
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from unflow.core.errors import UnsupportedError
 from unflow.graph import OpSignature
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 # Attributes that choose an implementation, not a result.
 HINTS = frozenset({"use_cudnn_on_gpu", "use_locking", "grad_a", "grad_b", "grad_x", "grad_y"})
@@ -52,7 +48,7 @@ _rules: dict[str, Rule] = {}
 _refusals: dict[str, str] = {}
 
 
-def lowers(
+def lowers[F: Callable[..., Any]](
     *ops: str,
     ignores: Collection[str] = (),
     writes: bool = False,

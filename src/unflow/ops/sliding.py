@@ -1,9 +1,7 @@
 """Reads the attributes that TensorFlow's convolutions and poolings share."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from unflow.core.errors import InvalidArgumentError
 from unflow.ir import dims, windows
@@ -11,7 +9,6 @@ from unflow.ir.builder import Builder
 from unflow.ir.dims import Shape
 from unflow.ir.nodes import Value
 
-T = TypeVar("T")
 LAYOUTS = frozenset({"NHWC", "NCHW", "NDHWC", "NCDHW"})
 PADDINGS = frozenset({"SAME", "VALID", "EXPLICIT"})
 
@@ -31,12 +28,12 @@ class Sliding(NamedTuple):
     def restored(self, b: Builder, x: Value) -> Value:
         return b.relayout(x, self._last, self.layout)
 
-    def reordered(self, entries: Sequence[T], what: str) -> tuple[T, ...]:
+    def reordered[T](self, entries: Sequence[T], what: str) -> tuple[T, ...]:
         if len(entries) != len(self.layout):
             raise InvalidArgumentError(f"{what} must have {len(self.layout)} entries, not {len(entries)}")
         return tuple(entries[self.layout.index(axis)] for axis in self._last)
 
-    def spatial(self, entries: Sequence[T], what: str, neutral: object = 1) -> tuple[T, ...]:
+    def spatial[T](self, entries: Sequence[T], what: str, neutral: object = 1) -> tuple[T, ...]:
         batch, *spatial, channels = self.reordered(entries, what)
         if batch != neutral or channels != neutral:
             raise InvalidArgumentError(f"{what} {list(entries)} may not apply to the batch or the channels")

@@ -1,7 +1,5 @@
 """Variables and tables while a graph is lowered: each slot holds the value that it would have at that point."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 

@@ -4,8 +4,6 @@ A subtraction that cancels is exact only as written, so an offset moves or merge
 rounded at that magnitude already.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

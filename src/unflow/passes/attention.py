@@ -1,7 +1,5 @@
 """The rule that recognizes attention: a product of rows, scaled and masked, then a softmax and another product."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from unflow.ir import dims

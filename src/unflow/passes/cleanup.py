@@ -1,7 +1,5 @@
 """Rules that give one spelling to what has several, and drop steps that do nothing."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from unflow.core import dtypes

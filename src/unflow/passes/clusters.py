@@ -4,8 +4,6 @@ A node's level counts the crossings between host and backend upstream of it: eve
 one is a cluster. So clusters cannot form a cycle.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Replaces composite primitives with their decompositions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from unflow.ir.nodes import Function, Node, Value

@@ -1,7 +1,5 @@
 """Rules that find the products in which both operands have 8 bits, in quantized and quantization-aware models."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Rules that recognize normalization, GELU and softmax where a model spells them out."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -1,10 +1,7 @@
 """Rules that sink transposes and reshapes towards the results, where they meet their inverses and cancel."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 
@@ -16,10 +13,8 @@ from unflow.ir.nodes import Value
 from unflow.passes.matching import inverse, primitive_of
 from unflow.passes.rewriting import Rewriting, rewrite
 
-T = TypeVar("T")
 
-
-def _permuted(items: Sequence[T], perm: Sequence[int]) -> tuple[T, ...]:
+def _permuted[T](items: Sequence[T], perm: Sequence[int]) -> tuple[T, ...]:
     return tuple(items[axis] for axis in perm)
 
 

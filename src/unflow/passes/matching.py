@@ -1,7 +1,5 @@
 """The questions that rules ask about values."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -4,8 +4,6 @@ Demand flows backwards from slices, and from windows of one element that stride,
 positions along an axis separately. Where the readers of a value disagree about an axis, all of it is computed.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

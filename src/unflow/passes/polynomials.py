@@ -1,7 +1,5 @@
 """Expands arithmetic into a sum of products, so that one comparison covers every spelling of a formula."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any

@@ -4,8 +4,6 @@ A rule sees a value that has just been built, and gives an equal one or None. Wh
 rules find their operands in canonical form and one traversal is enough.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple

@@ -4,8 +4,6 @@
 implementations agree on the last bit, so no model can rely on it.
 """
 
-from __future__ import annotations
-
 from unflow.core import dtypes
 from unflow.ir import primitives as p
 from unflow.ir.nodes import Function, Node, Value

@@ -1,7 +1,5 @@
 """Merges the matrix products of one value with several constants, such as attention's queries, keys and values."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Rules that fold padding, cropping and block shuffles into the attributes of convolutions and pools."""
 
-from __future__ import annotations
-
 import math
 
 from unflow.core import dtypes

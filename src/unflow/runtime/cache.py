@@ -3,8 +3,6 @@
 An entry is a 16-byte digest of the rest, the header's length, a JSON header, and then the arrays.
 """
 
-from __future__ import annotations
-
 import fcntl
 import json
 import mmap
@@ -75,7 +73,7 @@ def store(name: str, content: Any) -> Any:
             _write(file, encoder, encoded)
             stored, size = _mapped(file.fileno()), file.tell()
         collect_after_write(folder, size)
-    except (OSError, NotStorable):
+    except OSError, NotStorable:
         return content
     return stored
 

@@ -1,7 +1,5 @@
 """Keeps the compile cache bounded, as the kubelet keeps a node's images bounded."""
 
-from __future__ import annotations
-
 import fcntl
 import os
 import shutil

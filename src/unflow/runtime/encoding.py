@@ -1,7 +1,5 @@
 """IR and plain data as JSON beside a list of arrays. Decoding builds only the IR's own classes."""
 
-from __future__ import annotations
-
 import importlib
 from typing import Any, cast
 

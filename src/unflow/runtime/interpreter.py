@@ -1,7 +1,5 @@
 """Runs a function on the host with NumPy. It is the reference backend, and it drives the other backends' clusters."""
 
-from __future__ import annotations
-
 import importlib
 import time
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """What this machine offers to generated code."""
 
-from __future__ import annotations
-
 import math
 import os
 from functools import cache

@@ -1,7 +1,5 @@
 """Runs a natively compiled cluster. Sizes are worked out once for each shape; a call then only fills in addresses."""
 
-from __future__ import annotations
-
 import ctypes
 import operator
 import time

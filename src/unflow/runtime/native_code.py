@@ -1,7 +1,5 @@
 """Maps generated code into the process, and keeps the threads that help to run it."""
 
-from __future__ import annotations
-
 import ctypes
 import mmap
 import os

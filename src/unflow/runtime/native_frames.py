@@ -1,7 +1,5 @@
 """Works out a native cluster's sizes, memory and frame for the shapes of its inputs."""
 
-from __future__ import annotations
-
 import ctypes
 import math
 import mmap

@@ -1,7 +1,5 @@
 """Runs ONNX models in ONNX Runtime: the clusters of the `onnxruntime` backend, and files."""
 
-from __future__ import annotations
-
 import json
 import os
 import threading

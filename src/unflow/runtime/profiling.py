@@ -1,7 +1,5 @@
 """Times each step of a program: the host's nodes, and the kernels inside native clusters."""
 
-from __future__ import annotations
-
 import time
 from collections import defaultdict
 from collections.abc import Iterator

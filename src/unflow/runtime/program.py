@@ -1,7 +1,5 @@
 """A signature compiled for some ranks of its inputs, as it is stored and run."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

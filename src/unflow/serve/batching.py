@@ -1,7 +1,5 @@
 """Joins requests along axis 0, and gives each caller what it would have got alone."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from collections import Counter

@@ -1,7 +1,5 @@
 """What the workers share, as files in a private folder: the config in force, and each one's metrics."""
 
-from __future__ import annotations
-
 import asyncio
 import fcntl
 import json
@@ -31,7 +29,7 @@ class Board:
             try:
                 fcntl.lockf(self._turns, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
                 break
-            except (BlockingIOError, PermissionError):
+            except BlockingIOError, PermissionError:
                 await asyncio.sleep(0.01)
         try:
             yield

@@ -1,7 +1,5 @@
 """TensorFlow Serving's configuration files. A field that it does not have is an error, since it may be a typo."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

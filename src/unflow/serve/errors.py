@@ -1,7 +1,5 @@
 """Failures as gRPC's status codes, and those as HTTP's."""
 
-from __future__ import annotations
-
 from unflow.core import errors
 
 HTTP_STATUS = {

@@ -1,13 +1,11 @@
 """Where a call runs: on the event loop if it is known to be short, and otherwise on a thread."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from unflow.core.errors import DeadlineError
 from unflow.serve.errors import ServingError
@@ -15,8 +13,7 @@ from unflow.serve.errors import ServingError
 if TYPE_CHECKING:
     from unflow.api import Signature
 
-Tensors: TypeAlias = dict[str, Any]
-T = TypeVar("T")
+type Tensors = dict[str, Any]
 
 _SHORT = 500e-6  # seconds; a hand-off to a thread and back costs a good part of this
 _PATIENCE = 0.02  # seconds before a call that was thought short starts again on a thread
@@ -39,7 +36,7 @@ class Executor:
         finally:
             self._room += 1
 
-    async def call(self, function: Callable[..., T], *arguments: Any) -> T:
+    async def call[T](self, function: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.wrap_future(self._pool.submit(function, *arguments))
 
 

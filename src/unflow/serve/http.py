@@ -1,7 +1,5 @@
 """uvicorn, set up to spend as little as it can on each request."""
 
-from __future__ import annotations
-
 import asyncio
 import re
 import sys

@@ -1,7 +1,5 @@
 """The calls of PredictionService, from request message to response message."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 import time

@@ -1,7 +1,5 @@
 """Reads a small predict request in one step, if it differs from an earlier one only in its numbers."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,6 +49,6 @@ class Forms:
             if signature is not None and document["signature_name"] != signature:
                 return None
             numbers = np.ndarray(shape, FLOAT64, document[key].as_buffer(of_type="d"))
-        except (ValueError, TypeError, KeyError, RuntimeError):
+        except ValueError, TypeError, KeyError, RuntimeError:
             return None
         return runner, {name: numbers.astype(FLOAT32)}, key == "instances"

@@ -1,7 +1,5 @@
 """Parses request bodies quickly. Every route through here gives what `tensor_json.parse` would, or defers to it."""
 
-from __future__ import annotations
-
 import math
 from contextlib import suppress
 from typing import Any

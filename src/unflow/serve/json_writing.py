@@ -1,7 +1,5 @@
 """Writes predictions as TensorFlow Serving's JSON."""
 
-from __future__ import annotations
-
 import math
 import struct
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """Events, as one JSON object or one line of text each on standard error."""
 
-from __future__ import annotations
-
 import json
 import logging
 from collections import deque

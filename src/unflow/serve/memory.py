@@ -1,7 +1,5 @@
 """Measures memory, decides when it is short as the kubelet does, and gives it back."""
 
-from __future__ import annotations
-
 import ctypes
 import gc
 import os

@@ -1,17 +1,15 @@
 """Metrics under TensorFlow Serving's names. Recording is a few additions, and several workers' figures add up."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import accumulate
-from typing import Any, TypeAlias
+from typing import Any
 
 from prometheus_client import Metric, generate_latest
 
-Snapshot: TypeAlias = dict[str, list[tuple[Sequence[str], list[float]]]]
+type Snapshot = dict[str, list[tuple[Sequence[str], list[float]]]]
 
 _SERVING = ":tensorflow:serving:"
 _MICROSECONDS = [10 * 1.8**k for k in range(33)]

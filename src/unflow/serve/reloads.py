@@ -1,7 +1,5 @@
 """Changes of config, from the file or the RPC. Each reaches every worker, and those that start later."""
 
-from __future__ import annotations
-
 import asyncio
 import base64
 import time

@@ -1,12 +1,10 @@
 """Keeps the versions that are served in step with the config and the disk, and takes each request to its own."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from unflow.core.errors import InvalidArgumentError
 from unflow.formats.locate import locate
@@ -18,8 +16,6 @@ from unflow.serve.execution import remaining
 from unflow.serve.residency import Residency
 from unflow.serve.servable import Servable, compile_apart
 from unflow.serve.versions import Entry, Version
-
-T = TypeVar("T")
 
 _SETTLE = 0.2  # seconds for which a new version's files must stay the same
 _REMOVED_KEPT = 100
@@ -56,7 +52,7 @@ class Repository:
             raise ServingError("NOT_FOUND", f"Servable not found for request: {wanted}")
         return version
 
-    async def call(
+    async def call[T](
         self,
         target: Target,
         handler: Callable[[Servable, Any, float | None], Awaitable[T]],

@@ -1,7 +1,5 @@
 """Decides which versions are in memory: loads one when there is room, and unloads idle ones when there is not."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from collections.abc import Callable

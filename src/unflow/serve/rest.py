@@ -1,7 +1,5 @@
 """The REST API, as an ASGI application."""
 
-from __future__ import annotations
-
 import asyncio
 import gzip
 import hmac

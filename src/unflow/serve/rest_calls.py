@@ -1,7 +1,5 @@
 """The REST API's calls to a model, from request body to response body."""
 
-from __future__ import annotations
-
 import time
 
 import orjson

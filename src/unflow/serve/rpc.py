@@ -1,7 +1,5 @@
 """The gRPC services: PredictionService, ModelService, health and reflection."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from collections.abc import Awaitable, Callable

@@ -1,7 +1,5 @@
 """One version of a model, in memory and ready for calls."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import sys

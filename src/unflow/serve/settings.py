@@ -1,7 +1,5 @@
 """How a server is set up. The names are those of the flags of `unflow serve`, which documents them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path

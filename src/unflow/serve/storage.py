@@ -1,7 +1,5 @@
 """Finds the versions of a model on disk."""
 
-from __future__ import annotations
-
 import os
 import re
 from contextlib import suppress

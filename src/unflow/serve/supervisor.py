@@ -1,7 +1,5 @@
 """Starts the workers, replaces one that dies, and passes signals on. It never loads a model itself."""
 
-from __future__ import annotations
-
 import asyncio
 import multiprocessing
 import os

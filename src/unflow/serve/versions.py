@@ -1,7 +1,5 @@
 """What is known of each model and its versions."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from dataclasses import dataclass, field

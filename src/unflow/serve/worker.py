@@ -1,7 +1,5 @@
 """One serving process, from loading its models to draining their requests."""
 
-from __future__ import annotations
-
 import asyncio
 import gc
 import os

@@ -1,7 +1,5 @@
 """Whether two sets of results are the same answer."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any

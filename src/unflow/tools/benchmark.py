@@ -1,7 +1,5 @@
 """Times a signature: its calls, and the steps inside one."""
 
-from __future__ import annotations
-
 import statistics
 import time
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """The data that quantizing is tuned and judged on, and the measurements that are taken with it."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import os

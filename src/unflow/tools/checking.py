@@ -1,7 +1,5 @@
 """Every reason why a model is invalid, or would not run or convert."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections import defaultdict

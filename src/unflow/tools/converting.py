@@ -1,7 +1,5 @@
 """Writes a model in another format, and keeps the result only if it computes what the source does."""
 
-from __future__ import annotations
-
 import importlib
 import json
 import os

@@ -1,7 +1,5 @@
 """Which TensorFlow ops unflow runs."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from unflow.graph import registry

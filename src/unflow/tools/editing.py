@@ -1,7 +1,5 @@
 """Changing a model's graph and writing it out again."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """What the compiler knows about a signature: the types of its tensors, its arithmetic and its clusters."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple

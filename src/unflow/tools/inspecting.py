@@ -1,7 +1,5 @@
 """What is in a model. The summary reads only the files; shapes and clusters come from the compiler, on request."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections import Counter
@@ -99,7 +97,7 @@ class Inspection:
 
             try:
                 signatures = describe(self.source, self._inputs, self._outputs)
-            except (InvalidModelError, UnsupportedError):  # a damaged graph, or a custom op, can still be looked at
+            except InvalidModelError, UnsupportedError:  # a damaged graph, or a custom op, can still be looked at
                 return {DEFAULT_SIGNATURE: self._untyped_signature()}
         names = signatures if self._signature is None else [choose_signature(signatures, self._signature)]
         return {

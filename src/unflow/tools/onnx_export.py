@@ -1,7 +1,5 @@
 """A signature as an ONNX file."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Collection, Mapping, Sequence

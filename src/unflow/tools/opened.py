@@ -1,7 +1,5 @@
 """A model as IR that can be rewritten and then saved as a SavedModel again."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress

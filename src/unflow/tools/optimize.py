@@ -1,7 +1,5 @@
 """Writes a model as the compiler's portable passes leave it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass

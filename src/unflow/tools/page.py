@@ -1,7 +1,5 @@
 """The page that `inspect --html` writes. Its script is in `page.js`, and the model is data inside it."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import json
@@ -40,7 +38,7 @@ def read_profile(file: IO[str]) -> dict[str, float]:
             seconds[str(entry["node"])] += float(entry["seconds"])
         if not all(map(math.isfinite, seconds.values())):
             raise ValueError
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except ValueError, KeyError, TypeError, RecursionError:
         raise InvalidArgumentError(f"{file.name} is not the output of `unflow bench --profile --json`") from None
     return seconds
 

@@ -1,7 +1,5 @@
 """The inputs and outputs of an exported file."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from unflow.compiler.frontend import Frontend

@@ -1,7 +1,5 @@
 """Writes a SavedModel with 8-bit or 16-bit weights, and measures what that costs in accuracy."""
 
-from __future__ import annotations
-
 import bisect
 import os
 import tempfile

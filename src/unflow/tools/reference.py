@@ -1,7 +1,5 @@
 """A signature run op by op in NumPy, which knows how far another right answer may be from its own."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """One way to call a model, whatever its format and whichever engine runs it."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

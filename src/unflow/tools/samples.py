@@ -1,7 +1,5 @@
 """Inputs for a signature when there is no data: its warm-up requests, or made-up values."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Which signature a command means."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 from unflow.core.errors import InvalidArgumentError

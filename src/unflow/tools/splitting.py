@@ -1,7 +1,5 @@
 """Cuts a signature into a numeric core that a format can hold, and the parts before and after it."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """TensorFlow as an engine to compare with. It runs in a process of its own."""
 
-from __future__ import annotations
-
 import importlib.util
 import json
 import subprocess

@@ -1,7 +1,5 @@
 """A signature as a JAX function."""
 
-from __future__ import annotations
-
 import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Calls two models with the same inputs, and reports whether they agree."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field

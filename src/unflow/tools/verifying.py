@@ -1,7 +1,5 @@
 """Compares two models, or one model on two engines."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from collections.abc import Mapping, Sequence

@@ -4,11 +4,9 @@ A v1 node runs only if none of its inputs is dead. So each node gets a path: the
 Connected nodes whose paths start with the same predicate then form one If, and so on inside its branches.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from collections.abc import Container, Hashable, Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,7 +28,7 @@ class _Choice(NamedTuple):
     taken: int
 
 
-_Path: TypeAlias = tuple[_Choice, ...]
+type _Path = tuple[_Choice, ...]
 
 
 def passing(node: Node, source: Tensor | None = None) -> Node:

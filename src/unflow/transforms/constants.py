@@ -1,7 +1,5 @@
 """Variables that nothing writes, turned into constants wherever their handles go: into calls, branches and loops."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """TensorFlow 1's dataflow control flow, turned into If, Case and While nodes."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterable
 
 from unflow.core.errors import UnflowError

@@ -1,7 +1,5 @@
 """Nodes moved into functions of their own."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping
 

@@ -1,7 +1,5 @@
 """Nodes that depend on constants only, replaced by their values."""
 
-from __future__ import annotations
-
 from collections.abc import Container
 
 from unflow.core import dtypes

@@ -1,7 +1,5 @@
 """A model without its checkpoint and vocabulary files: their content moves into the graph."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 

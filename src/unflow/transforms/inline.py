@@ -1,7 +1,5 @@
 """Calls replaced by the bodies of their functions."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterable
 
 from unflow.core import limits

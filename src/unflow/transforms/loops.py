@@ -1,7 +1,5 @@
 """The frames of v1 loops, turned into While nodes, innermost first."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 

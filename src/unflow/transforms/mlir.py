@@ -1,7 +1,5 @@
 """A model as MLIR text in TensorFlow's executor dialect: an island for each node, a function for each signature."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence

@@ -4,8 +4,6 @@ Arithmetic becomes IR, for the passes to work on. Every other node, such as a lo
 stays TensorFlow's own inside a `Foreign` primitive.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 
 from unflow.core import dtypes

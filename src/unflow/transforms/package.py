@@ -1,7 +1,5 @@
 """A graph with all that it needs to be a model, and how to write one as a SavedModel."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """The devices that a graph asks TensorFlow for."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase

@@ -1,7 +1,5 @@
 """The part of a graph between chosen tensors."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 

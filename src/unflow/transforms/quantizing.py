@@ -1,7 +1,5 @@
 """Stores the weights of opened IR in fewer bits, and rounds the inputs of its products to match."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Turns IR that `opening` made, and passes have rewritten, back into TensorFlow nodes."""
 
-from __future__ import annotations
-
 import functools
 import math
 import random

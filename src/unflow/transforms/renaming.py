@@ -1,7 +1,5 @@
 """New names for a model's nodes, inputs and outputs."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace

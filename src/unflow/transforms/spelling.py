@@ -1,7 +1,5 @@
 """How TensorFlow's standard ops spell the primitives."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,5 @@
 """Small tools that the transforms share: fresh names, rewired nodes and forwarding nodes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 
 from unflow.core import dtypes

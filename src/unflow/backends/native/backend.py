@@ -1,7 +1,5 @@
 """The native backend: what it takes, and how its clusters become one block of code."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -3,8 +3,6 @@
 A thread then takes a chunk through all the layers: nothing waits for other threads, and the data stays in its cache.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

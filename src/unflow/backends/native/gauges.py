@@ -1,7 +1,5 @@
 """Measures what this machine can do, as the scale to read a profile against."""
 
-from __future__ import annotations
-
 import ctypes
 import time
 from collections.abc import Callable

@@ -3,8 +3,6 @@
 The first and the last are elementwise, so they join the kernels around them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,9 +1,7 @@
 """Turns a cluster into kernel calls. Values stay lazy for as long as one kernel can take them all in."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,8 +16,6 @@ from unflow.ir import dims
 from unflow.ir import primitives as p
 from unflow.ir.dims import Shape, Size
 from unflow.ir.nodes import Function, Node, Origin, Value
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 HEAVIEST = 96  # nodes in one expression
 DEEPEST_HOME = 64  # concatenations inside one another that are written in place
@@ -41,7 +37,7 @@ class Rule(NamedTuple):
 RULES: dict[type | str, Rule] = {}
 
 
-def plans(
+def plans[F: Callable[..., Any]](
     *keys: type | str, decline: Callable[[Node], str | None] = lambda node: None, lazy: bool = False
 ) -> Callable[[F], F]:
     """Register how a primitive, or the host kernel of some name, is computed natively."""

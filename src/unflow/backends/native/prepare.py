@@ -1,7 +1,5 @@
 """The rewrites that only native code wants."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The instructions of one cluster, with its registers and its arena."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Lazy tensors: expressions over strided views of buffers. Moving data only changes the strides."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """The `onnxruntime` backend: each cluster is an ONNX model."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

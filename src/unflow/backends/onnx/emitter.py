@@ -5,8 +5,6 @@ in any order keep it, so a network of convolutions stays channels-first from end
 a matrix, and what follows works on that matrix where it can. The nodes that are left unread are dropped at the end.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple

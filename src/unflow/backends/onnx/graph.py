@@ -1,7 +1,5 @@
 """A small language for ONNX graphs. It keeps to the types that ONNX Runtime computes, and to the opset."""
 
-from __future__ import annotations
-
 import itertools
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Sequence

@@ -1,7 +1,5 @@
 """The protobuf messages of an ONNX model."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

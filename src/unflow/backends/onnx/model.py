@@ -1,7 +1,5 @@
 """Puts a function's graph, its constants and its names together as an ONNX model."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 

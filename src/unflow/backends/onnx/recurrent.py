@@ -1,7 +1,5 @@
 """Finds the scans that are an LSTM or a GRU, however their gates are spelled and ordered."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

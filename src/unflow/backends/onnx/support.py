@@ -1,7 +1,5 @@
 """What ONNX can express, found by emitting a node into a graph that is thrown away."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What XLA takes. It compiles for fixed shapes, so a cluster is stored as IR and compiled when it is called."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -5,8 +5,6 @@ inputs' shapes where it can be solved, and is a constraint, which the module ass
 checked like data.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import combinations
 from typing import Any

@@ -1,7 +1,5 @@
 """Writes a function as a StableHLO module."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

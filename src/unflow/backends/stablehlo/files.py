@@ -1,7 +1,5 @@
 """Runs a StableHLO file that unflow wrote, with jaxlib."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path

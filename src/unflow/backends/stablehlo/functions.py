@@ -1,7 +1,5 @@
 """A function of the IR inside the caller's own JAX program."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NoReturn
 

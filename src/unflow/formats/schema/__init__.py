@@ -4,16 +4,14 @@ They live in a private descriptor pool, so that unflow and TensorFlow can share 
 After editing a `.proto` file, run `scripts/compile_schema.py`.
 """
 
-from __future__ import annotations
-
 import threading
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-Message: TypeAlias = Any
+type Message = Any
 DESCRIPTORS = Path(__file__).with_name("descriptors.binpb")
 
 

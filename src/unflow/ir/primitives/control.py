@@ -1,7 +1,5 @@
 """Checks, regions, and nodes whose work is defined elsewhere."""
 
-from __future__ import annotations
-
 import importlib
 from collections.abc import Callable
 from typing import Any

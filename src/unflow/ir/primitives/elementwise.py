@@ -1,7 +1,5 @@
 """Primitives in which each result element depends on one element of each operand."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """Primitives that move elements without changing them, and those between tensors and sizes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,5 @@
 """Lists of tensors. They run on the host; `passes.loops` turns the common uses into plain tensors."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

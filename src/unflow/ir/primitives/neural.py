@@ -1,7 +1,5 @@
 """Matrix products, sliding windows and the layers that backends keep whole. Images are channels-last."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,5 @@
 """Rounding to 8 bits, and the products that a backend can therefore compute in integers. Values stay float32."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 

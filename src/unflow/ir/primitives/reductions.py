@@ -1,7 +1,5 @@
 """Primitives that combine the elements along axes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -73,7 +71,7 @@ class Cumulate(Primitive):
         return x
 
     def evaluate(self, x: Array) -> Array:
-        return (np.cumsum if self.op == "sum" else np.cumprod)(x, self.axis, x.dtype)
+        return (np.add if self.op == "sum" else np.multiply).accumulate(x, self.axis, x.dtype)
 
 
 class TopK(Primitive):

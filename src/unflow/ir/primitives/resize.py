@@ -1,7 +1,5 @@
 """Image resizing, for the backends that have it as one operation."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 

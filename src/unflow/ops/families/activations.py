@@ -1,7 +1,5 @@
 """Activations and their gradients, softmax, and the losses built on it."""
 
-from __future__ import annotations
-
 import math
 
 from unflow.core import dtypes

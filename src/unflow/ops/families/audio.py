@@ -1,7 +1,5 @@
 """WAV files, spectrograms and cepstral coefficients. The last two compute in float64, as TensorFlow's do."""
 
-from __future__ import annotations
-
 import math
 
 from unflow.core.dtypes import FLOAT32, FLOAT64, INT32, STRING

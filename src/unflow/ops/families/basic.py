@@ -1,7 +1,5 @@
 """Constants, placeholders, and ops that pass their inputs on."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from unflow.core.dtypes import Array

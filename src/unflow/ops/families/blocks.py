@@ -1,7 +1,5 @@
 """Ops that move blocks of an image into its channels or its batch, and back."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from unflow.core.errors import InvalidArgumentError

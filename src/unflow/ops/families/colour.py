@@ -1,7 +1,5 @@
 """Colour spaces and colour adjustments."""
 
-from __future__ import annotations
-
 from unflow.core.errors import InvalidArgumentError
 from unflow.ir.nodes import Value
 from unflow.ops.lowering import Lowering

@@ -1,7 +1,5 @@
 """Calls, branches, loops and assertions."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 

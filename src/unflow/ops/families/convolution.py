@@ -1,7 +1,5 @@
 """Convolutions, and their gradients, which also serve as transposed convolutions."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from unflow.core import dtypes

@@ -1,7 +1,5 @@
 """Decoders and the loss of connectionist temporal classification."""
 
-from __future__ import annotations
-
 from unflow.core.dtypes import INT64
 from unflow.ir import dims
 from unflow.ir.builder import Result

@@ -1,7 +1,5 @@
 """Non-maximum suppression, and drawing boxes."""
 
-from __future__ import annotations
-
 from unflow.core.dtypes import FLOAT32, INT32
 from unflow.ir import dims
 from unflow.ir.nodes import Value

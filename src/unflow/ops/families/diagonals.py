@@ -1,7 +1,5 @@
 """Ops on the diagonals of matrices. Diagonal d holds the elements [i, i + d]."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from unflow.core import dtypes

@@ -1,7 +1,5 @@
 """The quantized ops of TensorFlow 1, which pass a range along with each integer tensor."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import reduce
 

@@ -1,7 +1,5 @@
 """Ops that turn strings into what they encode, and back: Unicode, CSV, base64, raw, compressed and serialized data."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Parsing tf.Example and tf.SequenceExample records."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

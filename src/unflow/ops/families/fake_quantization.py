@@ -1,7 +1,5 @@
 """Ops that round floats to a grid and back. The arithmetic is in TensorFlow's order, which decides ties."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from unflow.core import dtypes

@@ -1,7 +1,5 @@
 """Fourier transforms, one axis at a time."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

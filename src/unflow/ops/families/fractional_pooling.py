@@ -1,7 +1,5 @@
 """Pooling over cells of random sizes, and its gradients."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The ops that TensorFlow's own graph optimizers leave behind, taken apart again, and their layout helpers."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from unflow.core.errors import InvalidArgumentError, UnsupportedError

@@ -1,7 +1,5 @@
 """Ops that read and write tensors at indices that come from data."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from unflow.core import dtypes

@@ -1,7 +1,5 @@
 """Ops that put features into buckets: by hash, by boundaries, and by crossing them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

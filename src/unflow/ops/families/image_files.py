@@ -1,7 +1,5 @@
 """Decoding and encoding images."""
 
-from __future__ import annotations
-
 import struct
 
 from unflow.core import dtypes

@@ -1,7 +1,5 @@
 """Factorizations and solvers, over batches of matrices. The names that start with Batch are those of old graphs."""
 
-from __future__ import annotations
-
 from unflow.core import dtypes
 from unflow.core.dtypes import DType
 from unflow.ir import dims

@@ -1,7 +1,5 @@
 """Biases, batch normalization and local response normalization, with their gradients."""
 
-from __future__ import annotations
-
 from unflow.core.errors import InvalidArgumentError
 from unflow.ir import dims
 from unflow.ir.nodes import Value

@@ -1,7 +1,5 @@
 """Maximum and average pooling, morphology, and their gradients."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from unflow.core import dtypes

@@ -1,7 +1,5 @@
 """Matrix products, and Einsum in terms of them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from unflow.core import dtypes

@@ -1,7 +1,5 @@
 """Ops on ragged tensors."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from unflow.core import dtypes

@@ -1,7 +1,5 @@
 """Random numbers. The stateless ops and `tf.random.Generator` give TensorFlow's; the others draw afresh."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

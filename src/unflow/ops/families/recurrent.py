@@ -1,7 +1,5 @@
 """Recurrent cells and whole layers: the block LSTM and GRU ops, and cuDNN's."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

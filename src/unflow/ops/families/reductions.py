@@ -1,7 +1,5 @@
 """Reductions and running totals."""
 
-from __future__ import annotations
-
 from unflow.core import dtypes
 from unflow.core.dtypes import DType
 from unflow.core.errors import InvalidArgumentError

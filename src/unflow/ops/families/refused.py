@@ -1,7 +1,5 @@
 """The ops that are never run, each kind with its reason."""
 
-from __future__ import annotations
-
 import re
 
 from unflow.graph import registry

@@ -1,7 +1,5 @@
 """Resizing in every mode, and its gradients. Each result is a weighted sum of taps, along one axis at a time."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from functools import partial

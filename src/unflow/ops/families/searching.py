@@ -1,7 +1,5 @@
 """Ops that rank, find and count elements."""
 
-from __future__ import annotations
-
 from unflow.core import dtypes
 from unflow.core.dtypes import DType
 from unflow.core.errors import InvalidArgumentError

@@ -1,7 +1,5 @@
 """Reductions over the rows that share a segment id."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from unflow.core import dtypes

@@ -1,7 +1,5 @@
 """Ops that ask for a shape, change it, or make a tensor of one."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from unflow.core import dtypes

@@ -1,7 +1,5 @@
 """Ops that cut, join, repeat and pad tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Ops on sparse tensors, and on the sets and sequences that they hold."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from unflow.core import dtypes

@@ -1,7 +1,5 @@
 """Special functions."""
 
-from __future__ import annotations
-
 from unflow.ir.nodes import Value
 from unflow.ir.primitives.elementwise import broadcast_shapes
 from unflow.kernels import bessel, elementwise, special

@@ -1,7 +1,5 @@
 """Ops on strings of bytes, regular expressions, and numbers as text."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

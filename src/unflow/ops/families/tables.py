@@ -1,7 +1,5 @@
 """Hash tables. Each is state in two parts, and a lookup is one search for positions followed by a gather."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """TensorFlow 1's TensorArrays and stacks. Each is a list in a slot of state; the flow only orders the nodes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """TensorLists and optionals: values that hold other values."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from unflow.core import dtypes

@@ -1,7 +1,5 @@
 """Quantized ops whose integers stand for `(code - zero_point) * scale`, by tensor or along one axis."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

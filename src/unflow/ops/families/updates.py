@@ -1,7 +1,5 @@
 """Ops that change a part of a variable."""
 
-from __future__ import annotations
-
 from unflow.ir import dims
 from unflow.ir.nodes import Value
 from unflow.kernels.updates import divide_rows

@@ -1,7 +1,5 @@
 """Resource and reference variables, and restoring them from the model's checkpoint."""
 
-from __future__ import annotations
-
 import os
 
 from unflow.core import dtypes

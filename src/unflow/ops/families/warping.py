@@ -1,7 +1,5 @@
 """Ops that read an image at computed places: crops, projective transforms, glimpses and patches."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The ops of jax2tf and of `tf2xla`: whole StableHLO modules, and single XLA operations."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache, partial

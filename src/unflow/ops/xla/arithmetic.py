@@ -1,7 +1,5 @@
 """Elementwise operations. Where TensorFlow's would raise, XLA's have a result."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Padding, slices at computed places, gather and scatter. XLA moves a read into range, and skips such a write."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Reads a serialized StableHLO module, with jaxlib, into plain data."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple

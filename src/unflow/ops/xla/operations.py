@@ -1,10 +1,8 @@
 """The StableHLO operations that are neither elementwise nor calls: each reads its attributes and builds its IR."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +17,6 @@ from unflow.ops.xla import arithmetic, indexing, products, reductions
 from unflow.ops.xla.random import random_bits
 from unflow.ops.xla.reductions import Computation, Window
 
-F = TypeVar("F", bound=Callable[..., Any])
 OPERATIONS: dict[str, Callable[..., Any]] = {}
 
 
@@ -46,7 +43,7 @@ class Use(NamedTuple):
         return tuple(np.ravel(self.attrs.get("padding", [0, 0] * count)).tolist())
 
 
-def translates(*names: str) -> Callable[[F], F]:
+def translates[F: Callable[..., Any]](*names: str) -> Callable[[F], F]:
     def register(function: F) -> F:
         OPERATIONS.update(dict.fromkeys(names, function))
         return function

@@ -1,7 +1,5 @@
 """Matrix products and convolutions over any axes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

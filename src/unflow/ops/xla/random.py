@@ -1,7 +1,5 @@
 """XLA's random bits."""
 
-from __future__ import annotations
-
 from unflow.core import dtypes
 from unflow.core.dtypes import UINT64, DType
 from unflow.core.errors import UnsupportedError

@@ -1,7 +1,5 @@
 """Operations that take a computation on scalars. Since it is elementwise, it also applies to whole tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Builds the IR of a StableHLO module."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from functools import partial

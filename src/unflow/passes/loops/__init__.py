@@ -1,7 +1,5 @@
 """Turns counted loops over lists into scans over tensors, and moves work out of loops."""
 
-from __future__ import annotations
-
 from unflow.ir.containers import ListType
 from unflow.ir.nodes import Function
 from unflow.passes.loops.batching import batch_steps

@@ -1,7 +1,5 @@
 """Computes for all of a scan's steps at once what depends only on a step's rows, such as an RNN's input products."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from unflow.core import dtypes

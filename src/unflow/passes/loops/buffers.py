@@ -4,8 +4,6 @@ A write then copies the tensor, and reading a list without items gives zeros whe
 programs keep their lists.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from unflow.core import dtypes

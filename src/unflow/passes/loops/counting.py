@@ -3,8 +3,6 @@
 What the loop reads from a list by its counter is gathered before it, and what it writes is stacked and stored after it.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, cast

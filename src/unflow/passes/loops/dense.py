@@ -1,7 +1,5 @@
 """Reads a list straight from the tensors that were written to it, so that the list itself is left unused."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from contextlib import suppress

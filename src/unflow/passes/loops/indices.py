@@ -1,7 +1,5 @@
 """Keeps an index that a loop computes, as in `x[:, t]`, a value: as a size it would send each round to the host."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Moves what is the same in every round out of a loop."""
 
-from __future__ import annotations
-
 from unflow.core import dtypes
 from unflow.ir import dims
 from unflow.ir import primitives as p

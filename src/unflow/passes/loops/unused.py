@@ -1,7 +1,5 @@
 """Drops the results of branches and loops that nothing needs, such as what a model records for its gradients."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from itertools import compress
 

@@ -1,7 +1,5 @@
 """Runs clusters with XLA, which compiles each one anew for every set of input shapes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A cluster on a device."""
 
-from __future__ import annotations
-
 import functools
 import time
 from collections.abc import Sequence

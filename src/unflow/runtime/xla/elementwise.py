@@ -1,7 +1,5 @@
 """The elementwise functions and casts in JAX."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

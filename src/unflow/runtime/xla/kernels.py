@@ -1,7 +1,5 @@
 """The host kernels that an export can spell in StableHLO. The `xla` backend leaves them on the host."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -4,8 +4,6 @@ A rule gets the primitive with its sizes filled in, the shape of its first resul
 The tracer gives each result its declared shape and type.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

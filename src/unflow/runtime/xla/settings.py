@@ -1,7 +1,5 @@
 """JAX's devices, and the settings that hold while unflow uses it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any

@@ -1,7 +1,5 @@
 """Symbolic sizes during a trace. Each is a number, one of JAX's symbolic dimensions, or a traced scalar."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Iterable, Iterator
 from typing import Any

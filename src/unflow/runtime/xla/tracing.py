@@ -3,8 +3,6 @@
 XLA cannot raise. So a number goes along with the data: zero, or which check was the first to fail.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

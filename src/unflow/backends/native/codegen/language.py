@@ -3,12 +3,10 @@
 Python's own numbers mix freely with values, and scalars with vectors. No fast-math flag is ever set.
 """
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -17,8 +15,8 @@ from unflow.backends.native.codegen.target import Target
 from unflow.core import dtypes
 from unflow.core.dtypes import BOOL, INT64, UINT8, DType
 
-Int: TypeAlias = "Val | int"
-Number: TypeAlias = "Val | int | float"
+type Int = Val | int
+type Number = Val | int | float
 
 SELF = "@self"
 

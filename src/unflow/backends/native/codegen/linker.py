@@ -1,7 +1,5 @@
 """Links ELF objects into code that runs at any address, so that a restart needs no LLVM."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Transcendental functions on float32 vectors. The polynomials are minimax fits, lowest power first."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -4,8 +4,6 @@ Each thread starts on its own share of a job's tasks, whose data is in its cache
 with the others'. The caller therefore never waits for a worker to wake, only for tasks under way.
 """
 
-from __future__ import annotations
-
 from functools import cache
 
 from unflow.backends.native.codegen.language import Code, Pointer, Routine, Val

@@ -3,8 +3,6 @@
 Since the order is data, compiling takes time only for the kernels that differ, however long the graph.
 """
 
-from __future__ import annotations
-
 from functools import cache
 
 import numpy as np

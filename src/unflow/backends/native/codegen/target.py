@@ -1,7 +1,5 @@
 """The instruction sets that one source is generated for."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 

@@ -1,7 +1,5 @@
 """Has LLVM compile routines to object files."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterable
 from functools import cache, lru_cache

@@ -1,7 +1,5 @@
 """Attention in one kernel: a few rows of scores at a time, which never leave the cache."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from unflow.backends.native.codegen.language import Pointer, Val

@@ -1,7 +1,5 @@
 """A kernel under construction: its arguments, its scratch memory, and how it reads and writes lazy tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any

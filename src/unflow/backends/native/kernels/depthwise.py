@@ -3,8 +3,6 @@
 A pointwise convolution that feeds it computes straight into the ring, so its wide result never goes to memory.
 """
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from unflow.backends.native.codegen.language import Pointer, Val

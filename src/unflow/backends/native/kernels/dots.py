@@ -1,7 +1,5 @@
 """Dot products of the small integers in a 32-bit lane. Lanes are typed as float32, so that tiles move them as usual."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

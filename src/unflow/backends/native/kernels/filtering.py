@@ -1,7 +1,5 @@
 """Winograd's minimal filtering along one axis: `side` outputs of a filter cost `side + taps - 1` multiplications."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Real FFTs whose length is a power of two. Each lane of a vector holds another row, so no butterfly shuffles."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The fused loops: elementwise ops, broadcasts and data movement in one pass, and reductions over them."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """Kernels that go through a row in order: arg-max, running sums, top-k and scatter."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """Max and mean over sliding windows."""
 
-from __future__ import annotations
-
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 

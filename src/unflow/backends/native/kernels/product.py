@@ -1,7 +1,5 @@
 """Dense layers, batched products and direct convolutions: one kernel over rows, taps and panels."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple

@@ -1,7 +1,5 @@
 """Kernels that pass over each row several times while it is in cache: softmax and normalization."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable

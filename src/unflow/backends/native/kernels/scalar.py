@@ -1,7 +1,5 @@
 """The elementwise functions, on scalars and vectors alike."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable

@@ -3,8 +3,6 @@
 The right operand comes in panels, a few vectors wide. A tile is a few rows of the left operand times one panel.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Convolution by minimal filtering along both axes. For a 3x3 filter it needs a quarter of the multiplications."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Checks, branches and loops, which become the sequencer's jumps."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 

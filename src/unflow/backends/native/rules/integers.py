@@ -1,7 +1,5 @@
 """Integer products. A lane of small integers goes through the product kernel as one float32 element would."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from unflow.backends.native.integers import QUANTIZED, IntegerConv, IntegerMatMul

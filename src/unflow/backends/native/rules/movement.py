@@ -1,7 +1,5 @@
 """Elementwise ops and data movement, which become expressions and views."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from unflow.backends.native.kernels import scalar

@@ -1,7 +1,5 @@
 """Reductions, products, windows and transforms, each of which has a kernel of its own."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Strings in native code. Each is one 128-bit value: the address of its bytes, and their count."""
 
-from __future__ import annotations
-
 from unflow.backends.native.codegen.language import Pointer, Val
 from unflow.backends.native.codegen.sequencer import OBJECT_WORDS, TYPE
 from unflow.backends.native.kernels.base import Kernel

@@ -1,7 +1,5 @@
 """Functions of one string at a time: hashing, looking up, measuring and comparing."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -3,8 +3,6 @@
 The code is the same for any set of features: a table describes them, and those of each type share one matrix.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from unflow.backends.native.batches import ROW_WISE_KERNELS

@@ -1,7 +1,5 @@
 """FarmHash's Fingerprint64, which is fixed for all time and all processors. No load reaches outside the string."""
 
-from __future__ import annotations
-
 from functools import cache
 
 from unflow.backends.native.codegen.language import Code, Int, Number, Pointer, Routine, Val

@@ -4,8 +4,6 @@ The main one is the chain behind Keras's TextVectorization: clean texts, split t
 rows. Its strings and its ragged sizes all disappear.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reads serialized tf.Examples, by the same rules as `kernels.example_wire`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 

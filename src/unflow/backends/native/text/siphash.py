@@ -1,7 +1,5 @@
 """SipHash-2-4, the keyed hash. No load reaches outside the string."""
 
-from __future__ import annotations
-
 from functools import cache
 
 from unflow.backends.native.codegen.language import Code, Routine, Val

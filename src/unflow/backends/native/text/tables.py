@@ -4,8 +4,6 @@ A key's home is the top bits of its hash, and it sits there or in the next free 
 search never wraps around.
 """
 
-from __future__ import annotations
-
 from functools import cache
 
 import numpy as np
@@ -48,7 +46,7 @@ class Table:
         homes = (hashes >> np.uint64(self.shift)).astype(np.int64)
         order = np.argsort(homes, kind="stable")
         places = np.maximum.accumulate(homes[order] - positions) + positions
-        slots = np.zeros((max(1 << bits, places.max(initial=0) + 1) + 1, entries.shape[1]), entries.dtype)
+        slots = np.zeros((max(1 << bits, int(places.max(initial=0)) + 1) + 1, entries.shape[1]), entries.dtype)
         slots[places] = entries[order]
         self.slots = plan.constant(slots)
 

@@ -1,7 +1,5 @@
 """Counts and looks up the words of texts without ever storing them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

@@ -1,7 +1,5 @@
 """Complex numbers, as pairs of real tensors. ONNX Runtime has none of its own."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

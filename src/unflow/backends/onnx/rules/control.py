@@ -1,7 +1,5 @@
 """Checks, branches and loops."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Matrix products, and the layers that ONNX has as one op."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Primitives that move elements, and those between tensors and sizes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

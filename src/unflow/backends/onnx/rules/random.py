@@ -1,7 +1,5 @@
 """Fresh random numbers. Stateless ones have TensorFlow's very values, which ONNX cannot give."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from unflow.backends.onnx.emitter import Emitter, emits

@@ -1,7 +1,5 @@
 """Reductions. ONNX Runtime's skip NaN, and round integers through float64."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Finding and grouping elements, and the helpers for rows of varying length."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from unflow.backends.onnx.emitter import Emitter, emits

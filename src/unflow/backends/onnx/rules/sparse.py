@@ -1,7 +1,5 @@
 """Sparse tensors, ragged tensors and sets."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Strings and tables, as far as ONNX has them."""
 
-from __future__ import annotations
-
 from functools import reduce
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Convolution, pooling and resizing, with the channels first."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
 from typing import Any
