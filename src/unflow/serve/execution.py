@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from unflow.core.errors import DeadlineError
@@ -37,7 +38,15 @@ class Executor:
             self._room += 1
 
     async def call[T](self, function: Callable[..., T], *arguments: Any) -> T:
-        return await asyncio.wrap_future(self._pool.submit(function, *arguments))
+        return await on_thread(partial(function, *arguments), self._pool)
+
+
+async def on_thread[T](job: Callable[[], T], pool: ThreadPoolExecutor | None = None) -> T:
+    """A pool holds its job and result a while past the answer, which could keep an unloaded model in memory."""
+    jobs = [job]
+    results: list[T] = []
+    await asyncio.get_running_loop().run_in_executor(pool, lambda: results.append(jobs.pop()()))
+    return results.pop()
 
 
 def remaining(deadline: float | None) -> float | None:

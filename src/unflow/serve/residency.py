@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from unflow.core.quantities import format_size
 from unflow.runtime import cache
 from unflow.serve import inference, logs, memory, metrics
 from unflow.serve.errors import ServingError
-from unflow.serve.execution import Executor
+from unflow.serve.execution import Executor, on_thread
 from unflow.serve.memory import Reading
 from unflow.serve.servable import Servable
 from unflow.serve.settings import CRITICAL, Settings
@@ -45,8 +46,8 @@ class Residency:
             await self._admit(version)
             start, outcome = time.monotonic(), "fail"
             try:
-                servable = await asyncio.to_thread(
-                    Servable, version.model, version.number, path, settings, self.executor
+                servable = await on_thread(
+                    partial(Servable, version.model, version.number, path, settings, self.executor)
                 )
                 if settings.enable_model_warmup:
                     await inference.warm_up(servable, path)
