@@ -20,7 +20,7 @@ def request(body=BODY, *headers, path="/v1/models/times:predict", method="POST",
     return "\r\n".join([*lines, "", ""]).encode() + body
 
 
-def who_answers(*reads):
+def who_answers(*reads, last=None):
     """The bodies of the responses: the shortcut gives `short`, and the application echoes."""
 
     async def application(scope, receive, send):
@@ -28,6 +28,7 @@ def who_answers(*reads):
         while more:
             message = await receive()
             body, more = body + message.get("body", b""), message.get("more_body")
+        assert body != b"hard" or (scope["method"], scope["http_version"]) == ("POST", "1.1")
         await asyncio.sleep(0.2 if body == b"slow" else 0)
         await send({"type": "http.response.start", "status": 200, "headers": [(b"content-length", b"%d" % len(body))]})
         await send({"type": "http.response.body", "body": body})
@@ -43,7 +44,9 @@ def who_answers(*reads):
         for data in reads:
             writer.write(data)
             await asyncio.sleep(0.05)
-        writer.write(request(b"end", "Connection: close"))
+        writer.write(last or request(b"end", "Connection: close"))
+        if last:
+            writer.write_eof()
         text = await asyncio.wait_for(reader.read(), 20)
         writer.close()
         await server.shutdown()
@@ -65,6 +68,8 @@ EASY = request(b"easy")
         ([EASY[:10], EASY[10:]], "short"),
         ([EASY + request(b"slow") + EASY], "short slow easy"),
         ([request(b"slow"), EASY], "slow easy"),
+        ([request(b"hard") + request(b"last", method="GET", version="1.0")], "hard last"),
+        ([request(b"hard").replace(b"Host", b"Guest")], "Invalid HTTP request received."),
         ([request(b"easy", "Connection: close")], "easy"),
         ([request(b"easy", version="1.0")], "easy"),
         ([request(b"easy", method="PUT")], "easy"),
@@ -73,6 +78,10 @@ EASY = request(b"easy")
 )
 def test_answers_keep_their_order_and_their_bodies(reads, answers):
     assert who_answers(*reads) == answers
+
+
+def test_a_client_that_stops_sending_still_gets_the_short_answer():
+    assert who_answers(last=EASY) == "short"
 
 
 def last_answer(server, *requests):

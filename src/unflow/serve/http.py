@@ -5,9 +5,10 @@ import re
 import sys
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import uvicorn
+from httptools import HttpParserError
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 _MAX_HEAD = 2**20
@@ -21,7 +22,7 @@ Shortcut = Callable[[bytes, list[tuple[bytes, bytes]], bytes], bytes | None]
 
 
 def http_server(application: Any, shortcut: Shortcut | None = None, **options: Any) -> uvicorn.Server:
-    protocol: Any = partial(_Shortcutting, shortcut) if shortcut else _Protocol
+    protocol: Any = partial(_Shortcutting, _Round(shortcut)) if shortcut else _Protocol
     config = uvicorn.Config(
         application,
         http=protocol,
@@ -73,8 +74,28 @@ class _Protocol(HttpToolsProtocol):
         self.data_received(b"\r\n".join([*lines, b"", rest]))
 
     def connection_made(self, transport: Any) -> None:
-        joining: Any = _JoiningTransport(transport)
-        super().connection_made(joining)
+        self.joining = _JoiningTransport(transport)
+        super().connection_made(cast(asyncio.Transport, self.joining))
+
+
+class _Round:
+    """The requests that one turn of the loop has read. Run back to back, they find the model in the CPU's cache."""
+
+    def __init__(self, shortcut: Shortcut) -> None:
+        self.shortcut = shortcut
+        self._waiting: list[_Shortcutting] = []
+
+    def join(self, protocol: _Shortcutting) -> None:
+        if not self._waiting:
+            protocol.loop.call_soon(self._answer)
+        self._waiting.append(protocol)
+
+    def _answer(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for protocol in waiting:
+            protocol.settle()
+        for protocol in waiting:
+            protocol.joining.flush()
 
 
 class _Shortcutting(_Protocol):
@@ -82,16 +103,21 @@ class _Shortcutting(_Protocol):
 
     _is_first = False  # in this read; the requests that are pipelined after it wait their turn
     _held: bytes | None = None  # the body so far of a request that uvicorn has not been told of
+    _is_whole = False  # so it waits for its round
 
-    def __init__(self, shortcut: Shortcut, **options: Any) -> None:
+    def __init__(self, round: _Round, **options: Any) -> None:
         super().__init__(**options)
-        self._shortcut = shortcut
+        self._round = round
 
     def data_received(self, data: bytes | memoryview) -> None:
         self._is_first = len(data) <= _MAX_HELD
         super().data_received(data)
-        if self._held is not None:
+        if self._held is not None and not self._is_whole:
             self._hand_over()
+
+    def on_message_begin(self) -> None:
+        self.settle()
+        super().on_message_begin()
 
     def on_headers_complete(self) -> None:
         parser, is_first, self._is_first = self.parser, self._is_first, False
@@ -109,19 +135,37 @@ class _Shortcutting(_Protocol):
             self._held += body
 
     def on_message_complete(self) -> None:
-        if self._held is not None:
-            if response := self._shortcut(self.url, self.headers, self._held):
-                self._held = None
-                self.transport.write(response)
-                return self.on_response_complete()
+        if self._held is None:
+            super().on_message_complete()
+        else:
+            self._is_whole = True
+            self._round.join(self)
+
+    def shutdown(self) -> None:
+        self.settle()
+        super().shutdown()
+
+    def settle(self) -> None:
+        """Answer the request that waits for its round, if there is one, or give it to the application."""
+        if not self._is_whole or self._held is None or self.transport.is_closing():
+            return
+        if response := self._round.shortcut(self.url, self.headers, self._held):
+            self._held, self._is_whole = None, False
+            self.transport.write(response)
+            self.on_response_complete()
+        else:
             self._hand_over()
-        return super().on_message_complete()
 
     def _hand_over(self) -> None:
-        body, self._held = self._held, None
-        super().on_headers_complete()
+        body, is_whole, self._held, self._is_whole = self._held, self._is_whole, None, False
+        try:
+            super().on_headers_complete()
+        except HttpParserError:
+            return self.send_400_response("Invalid HTTP request received.")
         if body:
             super().on_body(body)
+        if is_whole:
+            super().on_message_complete()
 
 
 class _JoiningTransport:
@@ -135,14 +179,14 @@ class _JoiningTransport:
 
     def write(self, data: bytes) -> None:
         if not self._pending:
-            self._call_soon(self._flush)
+            self._call_soon(self.flush)
         self._pending.append(data)
 
     def close(self) -> None:
-        self._flush()
+        self.flush()
         self._transport.close()
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         if self._pending and not self.is_closing():
             self._transport.write(b"".join(self._pending))
         self._pending.clear()
