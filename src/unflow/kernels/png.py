@@ -58,8 +58,6 @@ def _stored(data: bytes) -> tuple[Array, Any, dict[Any, Any]]:
         pixels = np.asarray(file).astype(np.uint16) << 8 | read(f"{file.mode};16L")
     else:
         pixels = np.atleast_3d(np.asarray(file.convert("L") if depth == 1 else file))
-    if key and depth < 8:  # spread to 8 bits a level keeps its low bits, so Pillow may have done it or not
-        key = key % 2**depth * (255 // (2**depth - 1))
     return pixels, key, file.info
 
 
